@@ -1,0 +1,1 @@
+//! The stub resolver that seals queries.

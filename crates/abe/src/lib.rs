@@ -1,0 +1,1 @@
+//! Attribute policies and ciphertext-policy encryption.

@@ -1,0 +1,1 @@
+//! Oblivious DoH messages (RFC 9230).

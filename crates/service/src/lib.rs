@@ -1,0 +1,1 @@
+//! Config files, logs, metrics and signals shared by the daemons.

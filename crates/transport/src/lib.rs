@@ -1,0 +1,1 @@
+//! Listeners and pooled connections: UDP, TCP, TLS, HTTP and QUIC.

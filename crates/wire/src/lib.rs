@@ -1,0 +1,1 @@
+//! DNS messages read and patched in their wire form.

@@ -1,0 +1,1 @@
+//! Service keys wrapped under geographic policies.

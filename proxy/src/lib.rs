@@ -1,0 +1,1 @@
+//! The blind relay between clients and targets.

@@ -1,0 +1,1 @@
+//! Cache, local zones, forwarding, recursion and validation.

@@ -1,0 +1,3 @@
+//! The toolbox.
+
+fn main() {}

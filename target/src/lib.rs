@@ -1,0 +1,1 @@
+//! The server that opens and resolves queries.

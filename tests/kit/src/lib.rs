@@ -1,0 +1,1 @@
+//! Processes, certificates and peers for tests and benchmarks.
