@@ -1,1 +1,5 @@
 //! Cache, local zones, forwarding, recursion and validation.
+
+mod source;
+
+pub use source::Source;

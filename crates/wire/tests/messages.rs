@@ -1,0 +1,189 @@
+//! Our reading and writing of messages, checked against hickory's.
+
+use std::time::Duration;
+
+use hickory_proto::op::{Message, ResponseCode};
+use hickory_proto::rr::rdata::TXT;
+use hickory_proto::rr::{Name, RData, Record};
+use oblique_wire::*;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+fn question() -> Question {
+    Question::new(&Name::from_ascii("Www.Example.").unwrap(), 16)
+}
+
+fn text_answer(records: usize) -> Answer {
+    let mut message =
+        Message::from_vec(&Answer::empty(&question(), Rcode::NOERROR).message).unwrap();
+    for index in 0..records {
+        let data = RData::TXT(TXT::new(vec![format!("{index:0200}")]));
+        message
+            .answers
+            .push(Record::from_rdata(question().name(), 600, data));
+    }
+    Answer::from_reply(message.to_vec().unwrap(), &question()).unwrap()
+}
+
+fn query(style: QueryStyle) -> Query {
+    Query::parse(&question().to_query(style)).unwrap()
+}
+
+fn rejection_code(message: &[u8]) -> u16 {
+    match Query::parse(message) {
+        Err(Rejection::Reply(reply)) => Message::from_vec(&reply)
+            .unwrap()
+            .metadata
+            .response_code
+            .into(),
+        _ => panic!("expected an error reply"),
+    }
+}
+
+#[test]
+fn reply_echoes_id_and_spelling() {
+    let mut asked = question().to_query(QueryStyle::BARE);
+    asked[..2].copy_from_slice(&[0xca, 0xfe]);
+    asked[13] = b'W';
+    let reply = Query::parse(&asked)
+        .unwrap()
+        .reply(&text_answer(1), ReplyStyle::Udp);
+    assert_eq!(reply[..2], [0xca, 0xfe]);
+    assert_eq!(reply[12..question().end()], asked[12..question().end()]);
+    assert_eq!(Message::from_vec(&reply).unwrap().answers.len(), 1);
+}
+
+#[test]
+fn udp_replies_are_truncated_to_what_the_client_takes() {
+    let classic = query(QueryStyle {
+        edns: false,
+        ..QueryStyle::BARE
+    });
+    let truncated = |query: &Query, records| {
+        Message::from_vec(&query.reply(&text_answer(records), ReplyStyle::Udp))
+            .unwrap()
+            .metadata
+            .truncation
+    };
+    assert!(!truncated(&classic, 2) && truncated(&classic, 3));
+    assert!(!truncated(&query(QueryStyle::BARE), 5) && truncated(&query(QueryStyle::BARE), 6));
+}
+
+#[test]
+fn padding_follows_the_query_but_never_in_the_clear() {
+    let idle = Duration::from_secs(30);
+    assert_eq!(question().to_query(QueryStyle::DOT).len(), 128);
+    let length = |asked, style| query(asked).reply(&text_answer(3), style).len();
+    assert_eq!(length(QueryStyle::DOT, ReplyStyle::Tls(idle)), 936);
+    assert_eq!(length(QueryStyle::PADDED, ReplyStyle::Encrypted), 936);
+    assert_eq!(
+        length(QueryStyle::PADDED, ReplyStyle::Udp),
+        length(QueryStyle::BARE, ReplyStyle::Encrypted)
+    );
+}
+
+#[test]
+fn keepalive_is_sent_only_when_asked_for_on_a_stream() {
+    let idle = Duration::from_secs(30);
+    let told = |asked, style| {
+        Edns::of(&query(asked).reply(&text_answer(1), style))
+            .unwrap()
+            .unwrap()
+            .keepalive
+    };
+    assert_eq!(told(QueryStyle::DOT, ReplyStyle::Tls(idle)), Some(idle));
+    assert_eq!(told(QueryStyle::PADDED, ReplyStyle::Tls(idle)), None);
+    assert_eq!(told(QueryStyle::DOT, ReplyStyle::Encrypted), None);
+}
+
+#[test]
+fn extended_error_survives_a_hop() {
+    let failed = Answer::failure(&question(), ExtendedError::new(23, "proxy: down"));
+    let reply = query(QueryStyle::PADDED).reply(&failed, ReplyStyle::Encrypted);
+    let received = Answer::from_reply(reply, &question()).unwrap();
+    assert_eq!(
+        (received.rcode(), received.error),
+        (Rcode::SERVFAIL, failed.error)
+    );
+}
+
+#[test]
+fn bad_queries_get_the_right_code() {
+    let good = question().to_query(QueryStyle::BARE);
+    let changed = |at: usize, byte: u8| {
+        let mut message = good.clone();
+        message[at] = byte;
+        message
+    };
+    assert_eq!(
+        rejection_code(&good[..20]),
+        u16::from(ResponseCode::FormErr)
+    );
+    assert_eq!(
+        rejection_code(&changed(5, 2)),
+        u16::from(ResponseCode::FormErr)
+    );
+    assert_eq!(
+        rejection_code(&changed(12, 0xc0)),
+        u16::from(ResponseCode::FormErr)
+    );
+    assert_eq!(
+        rejection_code(&changed(2, 0x28)),
+        u16::from(ResponseCode::NotImp)
+    );
+    assert_eq!(rejection_code(&changed(question().end() + 6, 1)), 16);
+    assert_eq!(
+        Query::parse(&changed(2, 0x81)).err(),
+        Some(Rejection::NotAQuery)
+    );
+}
+
+#[test]
+fn records_behind_the_opt_record_are_kept() {
+    let mut reply = query(QueryStyle::BARE).reply(&text_answer(1), ReplyStyle::Udp);
+    reply[11] += 1;
+    reply.extend([0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 9, 0, 4, 192, 0, 2, 1]);
+    let answer = Answer::from_reply(reply, &question()).unwrap();
+    assert_eq!(
+        answer
+            .records()
+            .map(|record| record.rtype)
+            .collect::<Vec<_>>(),
+        [16, 1]
+    );
+    assert_eq!(answer.lifetime(), Some(9));
+}
+
+#[test]
+fn ageing_lowers_every_ttl() {
+    let mut answer = text_answer(2);
+    answer.age(250);
+    assert!(answer.records().all(|record| record.ttl == 350));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1035), cases: 2000, failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn damaged_queries_are_read_as_hickory_reads_them(damage in vec((0..128usize, any::<u8>()), 0..4), cut in 0..400usize) {
+        let mut message = question().to_query(QueryStyle::DOT);
+        damage.into_iter().for_each(|(at, byte)| message[at] = byte);
+        message.truncate(cut);
+        match (Query::parse(&message), Message::from_vec(&message)) {
+            (Ok(ours), Ok(theirs)) => prop_assert_eq!(&ours.question.name(), theirs.queries[0].name()),
+            (Err(Rejection::Reply(reply)), _) => prop_assert!(Edns::of(&reply).is_ok() && reply.len() <= message.len()),
+            _ => {}
+        }
+    }
+
+    #[test]
+    fn damaged_replies_are_refused_or_stay_well_framed(damage in vec((0..468usize, any::<u8>()), 0..4)) {
+        let asked = query(QueryStyle::PADDED);
+        let mut message = asked.reply(&text_answer(1), ReplyStyle::Encrypted);
+        damage.into_iter().for_each(|(at, byte)| message[at] = byte);
+        if let Ok(answer) = Answer::from_reply(message, &question()) {
+            prop_assert!(Edns::of(&asked.reply(&answer, ReplyStyle::Udp)).unwrap().is_some());
+        }
+    }
+}
