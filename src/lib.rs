@@ -1,1 +1,45 @@
-//! The `oblique` toolbox.
+//! The `oblique` toolbox, and what the thin mains in `bin/` share.
+
+mod demo;
+mod query;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use oblique_service::{Daemon, finish, run};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Oblivious DNS: no single party learns both who asks and what is asked
+#[derive(Debug, Parser)]
+#[command(name = "oblique", version)]
+enum Command {
+    /// Run a stub, a proxy and a target on this machine, and resolve a name through them
+    Demo(demo::Args),
+    /// Look a name up over ODoH, DoH, DoT, DoQ or plain DNS
+    Query(Box<query::Args>),
+    // The demo starts the daemons through these, since `cargo run` builds one program.
+    #[command(hide = true)]
+    Client(oblique_client::Args),
+    #[command(hide = true)]
+    Proxy(oblique_proxy::Args),
+    #[command(hide = true)]
+    Target(oblique_target::Args),
+}
+
+/// Runs the toolbox.
+pub fn toolbox() -> ExitCode {
+    finish(match Command::parse() {
+        Command::Demo(args) => demo::run(&args),
+        Command::Query(args) => query::run(&args),
+        Command::Client(args) => run(&args),
+        Command::Proxy(args) => run(&args),
+        Command::Target(args) => run(&args),
+    })
+}
+
+/// Runs a daemon.
+pub fn daemon<D: Daemon + Parser>() -> ExitCode {
+    finish(run(&D::parse()))
+}

@@ -6,4 +6,7 @@ pub trait Source: Send + Sync + 'static {
     /// Finds the answer to `question`, or says why there is none.
     fn lookup<'a>(&'a self, question: &'a Question)
     -> BoxFuture<'a, Result<Answer, ExtendedError>>;
+
+    /// Forgets what it has learnt of a name, given in wire form, and of all names below it.
+    fn flush(&self, _name: &[u8]) {}
 }

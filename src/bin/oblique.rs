@@ -1,3 +1,5 @@
 //! The toolbox.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    oblique::toolbox()
+}

@@ -57,9 +57,7 @@ fn main() -> ExitCode {
     let speed_up = median_ratio(theirs, ours);
     println!("open and answer: {agreements:.2} X25519 agreements (at most {MAX_AGREEMENTS})");
     println!("open and answer: {speed_up:.2} times as fast as odoh-rs (at least {MIN_SPEED_UP})");
-    ExitCode::from(u8::from(
-        agreements > MAX_AGREEMENTS || speed_up < MIN_SPEED_UP,
-    ))
+    ExitCode::from(u8::from(agreements > MAX_AGREEMENTS || speed_up < MIN_SPEED_UP))
 }
 
 fn answer(key: &PrivateKey, sealed: &[u8]) {
@@ -74,9 +72,7 @@ fn median_ratio(numerator: impl Fn(), denominator: impl Fn()) -> f64 {
         (0..20).for_each(|_| work());
         start.elapsed().as_secs_f64()
     };
-    let mut ratios: Vec<f64> = (0..301)
-        .map(|_| time(&numerator) / time(&denominator))
-        .collect();
+    let mut ratios: Vec<f64> = (0..301).map(|_| time(&numerator) / time(&denominator)).collect();
     ratios.sort_by(f64::total_cmp);
     ratios[ratios.len() / 2]
 }

@@ -20,11 +20,7 @@ impl<'a> Envelope<'a> {
         let mut reader = Reader::new(rest, "message");
         let label = reader.field()?;
         let body = reader.last_field()?;
-        Ok(Self {
-            head: &sealed[..3 + label.len()],
-            label,
-            body,
-        })
+        Ok(Self { head: &sealed[..3 + label.len()], label, body })
     }
 
     /// Writes the head of a message, with room for the body that follows.
@@ -69,9 +65,7 @@ impl<'a> Reader<'a> {
     }
 
     fn take(&mut self, len: usize) -> Result<&'a [u8], Error> {
-        self.rest
-            .split_off(..len)
-            .ok_or(Error::Malformed(self.subject))
+        self.rest.split_off(..len).ok_or(Error::Malformed(self.subject))
     }
 }
 

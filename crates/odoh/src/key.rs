@@ -121,11 +121,7 @@ impl PublicKey {
 
     fn new(suite: Suite, material: PublicMaterial) -> Result<Self, Error> {
         let id = expand(&extract(&[], &material.contents(suite)), b"odoh key id")?;
-        Ok(Self {
-            suite,
-            id,
-            material,
-        })
+        Ok(Self { suite, id, material })
     }
 }
 
@@ -152,17 +148,11 @@ impl PrivateKey {
         let (material, public) = match suite.exchange {
             Exchange::X25519 => {
                 let (private, public) = X25519Kem::derive_keypair(seed);
-                (
-                    PrivateMaterial::X25519(private),
-                    PublicMaterial::X25519(public),
-                )
+                (PrivateMaterial::X25519(private), PublicMaterial::X25519(public))
             }
             Exchange::XWing => {
                 let (private, public) = XWing::derive_keypair(seed);
-                (
-                    PrivateMaterial::XWing(Box::new(private)),
-                    PublicMaterial::XWing(Arc::new(public)),
-                )
+                (PrivateMaterial::XWing(Box::new(private)), PublicMaterial::XWing(Arc::new(public)))
             }
         };
         let public = PublicKey::new(suite, public)?;
@@ -193,9 +183,7 @@ impl PrivateKey {
 
 impl fmt::Debug for PrivateKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PrivateKey")
-            .field("public", &self.public)
-            .finish_non_exhaustive()
+        f.debug_struct("PrivateKey").field("public", &self.public).finish_non_exhaustive()
     }
 }
 
@@ -250,9 +238,7 @@ fn seal<K: Kem, A: Aead>(
         .map_err(|_| Error::WeakKey)?;
     let body_len = share_len + plaintext.len() + TAG_LEN;
     let mut message = Envelope::start(QUERY, &public.id, body_len);
-    let ciphertext = context
-        .seal(&plaintext, &message)
-        .map_err(|_| Error::Library)?;
+    let ciphertext = context.seal(&plaintext, &message).map_err(|_| Error::Library)?;
     put_len(&mut message, body_len);
     message.extend_from_slice(&share.to_bytes());
     message.extend_from_slice(&ciphertext);
@@ -267,16 +253,12 @@ fn open<K: Kem, A: Aead>(
     key: &K::PrivateKey,
     query: &Envelope<'_>,
 ) -> Result<Session, Error> {
-    let (share, ciphertext) = query
-        .body
-        .split_at_checked(K::EncappedKey::size())
-        .ok_or(Error::Malformed("message"))?;
+    let (share, ciphertext) =
+        query.body.split_at_checked(K::EncappedKey::size()).ok_or(Error::Malformed("message"))?;
     let share = K::EncappedKey::from_bytes(share).map_err(|_| Error::Decryption)?;
     let mut context = hpke::setup_receiver::<A, HkdfSha256, K>(&OpModeR::Base, key, &share, INFO)
         .map_err(|_| Error::Decryption)?;
-    let plaintext = context
-        .open(ciphertext, query.head)
-        .map_err(|_| Error::Decryption)?;
+    let plaintext = context.open(ciphertext, query.head).map_err(|_| Error::Decryption)?;
     Session::new(cipher, plaintext, |label, out| context.export(label, out))
 }
 

@@ -6,6 +6,7 @@
 
 mod answer;
 mod error;
+mod family;
 mod framing;
 mod key;
 mod padding;
@@ -14,6 +15,7 @@ mod x25519;
 
 pub use answer::{AnswerOpener, AnswerSealer};
 pub use error::Error;
+pub use family::KeyFamily;
 pub use key::{PrivateKey, PublicKey, key_id_of};
 pub use padding::MAX_ANSWER_LEN;
 pub use suite::Suite;

@@ -64,10 +64,7 @@ mod tests {
         assert_eq!(dns_of(&[0, 1, 7, 0, 2, 0, 0]), Ok(&[7][..]));
         assert_eq!(dns_of(&[0, 1, 7, 0, 2, 0, 1]), Err(Error::Padding));
         assert_eq!(dns_of(&[0, 0, 0, 0]), Err(Error::Empty));
-        assert_eq!(
-            dns_of(&[0, 1, 7, 0, 0, 0]),
-            Err(Error::Malformed("plaintext"))
-        );
+        assert_eq!(dns_of(&[0, 1, 7, 0, 0, 0]), Err(Error::Malformed("plaintext")));
     }
 
     proptest! {

@@ -16,16 +16,10 @@ pub struct Suite {
 
 impl Suite {
     /// The suite that every implementation supports: `x25519-aes128gcm`.
-    pub const MANDATORY: Self = Self {
-        exchange: Exchange::X25519,
-        cipher: Cipher::Aes128Gcm,
-    };
+    pub const MANDATORY: Self = Self { exchange: Exchange::X25519, cipher: Cipher::Aes128Gcm };
 
     /// X25519 and ML-KEM-768 together: `xwing-aes256gcm`.
-    pub const POST_QUANTUM: Self = Self {
-        exchange: Exchange::XWing,
-        cipher: Cipher::Aes256Gcm,
-    };
+    pub const POST_QUANTUM: Self = Self { exchange: Exchange::XWing, cipher: Cipher::Aes256Gcm };
 
     /// Whether recorded queries would resist a quantum computer.
     pub fn is_post_quantum(self) -> bool {
@@ -35,11 +29,9 @@ impl Suite {
     /// Every supported suite, the mandatory one first.
     pub fn all() -> impl Iterator<Item = Self> {
         use Cipher::{Aes128Gcm, Aes256Gcm, ChaCha20Poly1305};
-        [Exchange::X25519, Exchange::XWing]
-            .into_iter()
-            .flat_map(|exchange| {
-                [Aes128Gcm, Aes256Gcm, ChaCha20Poly1305].map(|cipher| Self { exchange, cipher })
-            })
+        [Exchange::X25519, Exchange::XWing].into_iter().flat_map(|exchange| {
+            [Aes128Gcm, Aes256Gcm, ChaCha20Poly1305].map(|cipher| Self { exchange, cipher })
+        })
     }
 
     /// The registered numbers of the KEM, the KDF and the AEAD.

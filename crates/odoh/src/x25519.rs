@@ -43,9 +43,7 @@ impl Kem for X25519Kem {
         if sender.is_some() {
             return Err(HpkeError::DecapError);
         }
-        private
-            .agree(share, [share.0, private.public.0])
-            .ok_or(HpkeError::DecapError)
+        private.agree(share, [share.0, private.public.0]).ok_or(HpkeError::DecapError)
     }
 
     fn encap_with_rng(
@@ -124,21 +122,13 @@ impl Deserializable for Scalar {
         let bytes = Zeroizing::new(key_bytes(bytes)?);
         let parsed = agreement::PrivateKey::from_private_key(&X25519, &*bytes)
             .map_err(|_| HpkeError::ValidationError)?;
-        let public = parsed
-            .compute_public_key()
-            .map_err(|_| HpkeError::ValidationError)?;
-        Ok(Self {
-            bytes,
-            parsed: Arc::new(parsed),
-            public: Point::from_bytes(public.as_ref())?,
-        })
+        let public = parsed.compute_public_key().map_err(|_| HpkeError::ValidationError)?;
+        Ok(Self { bytes, parsed: Arc::new(parsed), public: Point::from_bytes(public.as_ref())? })
     }
 }
 
 fn key_bytes(bytes: &[u8]) -> Result<[u8; 32], HpkeError> {
-    bytes
-        .try_into()
-        .map_err(|_| HpkeError::IncorrectInputLength(32, bytes.len()))
+    bytes.try_into().map_err(|_| HpkeError::IncorrectInputLength(32, bytes.len()))
 }
 
 const SUITE_ID: &[u8; 5] = b"KEM\x00\x20";

@@ -79,10 +79,7 @@ fn exchanges_share_nothing() {
 
     let other = PrivateKey::derive(Suite::MANDATORY, &[2; 32]).unwrap();
     assert_eq!(other.open(&first).unwrap_err(), Error::UnknownKey);
-    assert!(matches!(
-        key_id_of(&answer()),
-        Err(Error::MessageType { received: 2, .. })
-    ));
+    assert!(matches!(key_id_of(&answer()), Err(Error::MessageType { received: 2, .. })));
 }
 
 #[test]

@@ -21,26 +21,17 @@ impl Answer {
         };
         let mut message = Vec::with_capacity(question.end());
         question.write_start(header, &mut message);
-        Self {
-            message,
-            error: None,
-        }
+        Self { message, error: None }
     }
 
     /// SERVFAIL, with its reason.
     pub fn failure(question: &Question, error: ExtendedError) -> Self {
-        Self {
-            error: Some(error),
-            ..Self::empty(question, Rcode::SERVFAIL)
-        }
+        Self { error: Some(error), ..Self::empty(question, Rcode::SERVFAIL) }
     }
 
     /// REFUSED, with its reason.
     pub fn refusal(question: &Question, error: ExtendedError) -> Self {
-        Self {
-            error: Some(error),
-            ..Self::empty(question, Rcode::REFUSED)
-        }
+        Self { error: Some(error), ..Self::empty(question, Rcode::REFUSED) }
     }
 
     /// Checks that a server's reply is well framed and answers `question`, and strips its EDNS.
@@ -60,10 +51,7 @@ impl Answer {
         let end = records.position();
         let Some((edns, opt)) = opt else {
             message.truncate(end);
-            return Ok(Self {
-                message,
-                error: None,
-            });
+            return Ok(Self { message, error: None });
         };
         if edns.extended_rcode != 0 {
             return Err(Error::ExtendedRcode(
@@ -80,18 +68,12 @@ impl Answer {
             decoded.edns = None;
             message = decoded.to_vec().map_err(|_| Error::BadRecord)?;
         }
-        Ok(Self {
-            message,
-            error: edns.error,
-        })
+        Ok(Self { message, error: edns.error })
     }
 
     /// The message's header.
     pub fn header(&self) -> Header {
-        let broken = Header {
-            flags: Rcode::SERVFAIL.0.into(),
-            ..Header::default()
-        };
+        let broken = Header { flags: Rcode::SERVFAIL.0.into(), ..Header::default() };
         Header::parse(&self.message).unwrap_or(broken)
     }
 
@@ -110,11 +92,7 @@ impl Answer {
     pub fn lifetime(&self) -> Option<u32> {
         let lifetime = |record: Record| {
             // RFC 2181 reads a TTL with its top bit set as zero.
-            let ttl = if record.ttl > i32::MAX as u32 {
-                0
-            } else {
-                record.ttl
-            };
+            let ttl = if record.ttl > i32::MAX as u32 { 0 } else { record.ttl };
             match self.message[record.data].last_chunk() {
                 Some(minimum)
                     if record.rtype == Record::SOA && record.section == Section::Authority =>
@@ -129,7 +107,8 @@ impl Answer {
 
     /// Takes `seconds` off every TTL, stopping at zero.
     pub fn age(&mut self, seconds: u32) {
-        for record in self.records().collect::<Vec<_>>() {
+        let aging = self.records().filter(|record| record.rtype != Record::OPT);
+        for record in aging.collect::<Vec<_>>() {
             let ttl = record.ttl.saturating_sub(seconds).to_be_bytes();
             self.message[record.ttl_offset()..][..4].copy_from_slice(&ttl);
         }

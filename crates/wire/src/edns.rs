@@ -61,9 +61,8 @@ impl Edns {
         };
         while !options.is_empty() {
             let length = read_u16(options, 2).map_err(|_| Error::BadOpt)?;
-            let (value, rest) = options[4..]
-                .split_at_checked(length.into())
-                .ok_or(Error::BadOpt)?;
+            let (value, rest) =
+                options[4..].split_at_checked(length.into()).ok_or(Error::BadOpt)?;
             match read_u16(options, 0)? {
                 PADDING => edns.padded = true,
                 KEEPALIVE => {
@@ -92,9 +91,7 @@ pub(crate) struct Opt<'a> {
 impl Opt<'_> {
     /// Its length with an empty padding option.
     pub(crate) fn least_len(&self) -> usize {
-        11 + self
-            .keepalive
-            .map_or(0, |timeout| 4 + 2 * usize::from(timeout.is_some()))
+        11 + self.keepalive.map_or(0, |timeout| 4 + 2 * usize::from(timeout.is_some()))
             + self.error.map_or(0, |error| 6 + error.clipped_text().len())
             + self.pad_to_block.map_or(0, |_| 4)
     }
@@ -103,10 +100,7 @@ impl Opt<'_> {
     pub(crate) fn append(&self, out: &mut Vec<u8>, start: usize) {
         let unpadded = out.len() - start + self.least_len();
         let padding = self.pad_to_block.map(|block| {
-            unpadded
-                .next_multiple_of(block)
-                .min(MAX_MESSAGE)
-                .saturating_sub(unpadded)
+            unpadded.next_multiple_of(block).min(MAX_MESSAGE).saturating_sub(unpadded)
         });
         let put = |out: &mut Vec<u8>, fields: &[u16]| {
             out.extend(fields.iter().flat_map(|field| field.to_be_bytes()))
@@ -114,16 +108,8 @@ impl Opt<'_> {
 
         out.push(0);
         put(out, &[Record::OPT, UDP_PAYLOAD]);
-        out.extend([
-            self.extended_rcode,
-            0,
-            if self.dnssec_ok { DNSSEC_OK } else { 0 },
-            0,
-        ]);
-        put(
-            out,
-            &[(self.least_len() - 11 + padding.unwrap_or(0)) as u16],
-        );
+        out.extend([self.extended_rcode, 0, if self.dnssec_ok { DNSSEC_OK } else { 0 }, 0]);
+        put(out, &[(self.least_len() - 11 + padding.unwrap_or(0)) as u16]);
         match self.keepalive {
             Some(Some(timeout)) => {
                 let units = timeout.as_millis() / KEEPALIVE_UNIT.as_millis();
@@ -153,10 +139,7 @@ pub struct ExtendedError {
     pub text: Cow<'static, str>,
 }
 
-#[expect(
-    missing_docs,
-    reason = "the codes carry their names from the IANA registry"
-)]
+#[expect(missing_docs, reason = "the codes carry their names from the IANA registry")]
 impl ExtendedError {
     pub const OTHER: u16 = 0;
     pub const UNSUPPORTED_DNSKEY_ALGORITHM: u16 = 1;
@@ -186,10 +169,7 @@ impl ExtendedError {
 impl ExtendedError {
     /// Pairs a code with its explanation.
     pub fn new(code: u16, text: impl Into<Cow<'static, str>>) -> Self {
-        Self {
-            code,
-            text: text.into(),
-        }
+        Self { code, text: text.into() }
     }
 
     fn parse(value: &[u8]) -> Option<Self> {

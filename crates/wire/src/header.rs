@@ -35,11 +35,7 @@ impl Header {
     pub fn parse(message: &[u8]) -> Result<Self, Error> {
         let bytes: &[u8; HEADER_LEN] = message.first_chunk().ok_or(Error::CutShort)?;
         let field = |index: usize| u16::from_be_bytes([bytes[2 * index], bytes[2 * index + 1]]);
-        Ok(Self {
-            id: field(0),
-            flags: field(1),
-            counts: [2, 3, 4, 5].map(field),
-        })
+        Ok(Self { id: field(0), flags: field(1), counts: [2, 3, 4, 5].map(field) })
     }
 
     /// Whether any bit of `flag` is set.
@@ -55,14 +51,7 @@ impl Header {
     /// The wire form.
     pub fn to_bytes(self) -> [u8; HEADER_LEN] {
         let [questions, answers, authorities, additionals] = self.counts;
-        let fields = [
-            self.id,
-            self.flags,
-            questions,
-            answers,
-            authorities,
-            additionals,
-        ];
+        let fields = [self.id, self.flags, questions, answers, authorities, additionals];
         std::array::from_fn(|index| fields[index / 2].to_be_bytes()[index % 2])
     }
 
@@ -96,9 +85,7 @@ impl Rcode {
 
     /// The usual mnemonic, or `OTHER`.
     pub fn mnemonic(self) -> &'static str {
-        let known = [
-            "NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED", "YXDOMAIN",
-        ];
+        let known = ["NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED", "YXDOMAIN"];
         known.get(usize::from(self.0)).unwrap_or(&"OTHER")
     }
 }

@@ -48,7 +48,5 @@ pub enum Error {
 
 fn read_u16(bytes: &[u8], at: usize) -> Result<u16, Error> {
     let field = bytes.get(at..).and_then(<[u8]>::first_chunk);
-    field
-        .map(|field| u16::from_be_bytes(*field))
-        .ok_or(Error::CutShort)
+    field.map(|field| u16::from_be_bytes(*field)).ok_or(Error::CutShort)
 }

@@ -21,9 +21,7 @@ impl Query {
         if header.has(Header::QR) {
             return Err(Rejection::NotAQuery);
         }
-        let parsed = Question::parse(message)
-            .ok()
-            .filter(|_| header.counts[0] == 1);
+        let parsed = Question::parse(message).ok().filter(|_| header.counts[0] == 1);
         let edns = Edns::of(message);
         let reject = |code: u16| {
             let with_opt = matches!(edns, Ok(Some(_)) | Err(Error::BadOpt));
@@ -44,33 +42,21 @@ impl Query {
         question.dnssec_ok = edns.as_ref().is_some_and(|edns| edns.dnssec_ok);
         question.checking_disabled = header.has(Header::CD);
         let spelling = (spelling != question.wire_name()).then(|| spelling.into());
-        Ok(Self {
-            question,
-            header,
-            edns,
-            spelling,
-        })
+        Ok(Self { question, header, edns, spelling })
     }
 }
 
 /// A query made on our own behalf.
 impl From<Question> for Query {
     fn from(question: Question) -> Self {
-        let checking = if question.checking_disabled {
-            Header::CD
-        } else {
-            0
-        };
+        let checking = if question.checking_disabled { Header::CD } else { 0 };
         Self {
             header: Header {
                 id: 0,
                 flags: Header::RD | Header::AD | checking,
                 counts: [1, 0, 0, 1],
             },
-            edns: Some(Edns {
-                dnssec_ok: question.dnssec_ok,
-                ..Edns::default()
-            }),
+            edns: Some(Edns { dnssec_ok: question.dnssec_ok, ..Edns::default() }),
             spelling: None,
             question,
         }
@@ -88,10 +74,8 @@ pub enum Rejection {
 
 impl Rejection {
     fn new(message: &[u8], asked: Header, with_question: bool, with_opt: bool, code: u16) -> Self {
-        let question_end = Records::new(message)
-            .ok()
-            .filter(|_| with_question)
-            .map(|records| records.position());
+        let question_end =
+            Records::new(message).ok().filter(|_| with_question).map(|records| records.position());
         let header = Header {
             id: asked.id,
             flags: asked.flags & (Header::OPCODE | Header::RD | Header::CD)
@@ -103,11 +87,7 @@ impl Rejection {
         let mut reply = message[..question_end.unwrap_or(crate::HEADER_LEN)].to_vec();
         header.write_over(&mut reply);
         if with_opt {
-            Opt {
-                extended_rcode: (code >> 4) as u8,
-                ..Opt::default()
-            }
-            .append(&mut reply, 0);
+            Opt { extended_rcode: (code >> 4) as u8, ..Opt::default() }.append(&mut reply, 0);
         }
         Self::Reply(reply)
     }

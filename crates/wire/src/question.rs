@@ -53,13 +53,7 @@ impl Question {
     fn from_valid_name(name: &[u8], qtype: u16, qclass: u16) -> Self {
         // Label lengths stop at 63, below every letter.
         let name = name.to_ascii_lowercase().into();
-        Self {
-            name,
-            qtype,
-            qclass,
-            dnssec_ok: false,
-            checking_disabled: false,
-        }
+        Self { name, qtype, qclass, dnssec_ok: false, checking_disabled: false }
     }
 
     /// The name in wire form: lower case and uncompressed.
@@ -87,14 +81,7 @@ impl Question {
         let flags = flag(style.recursive, Header::RD | Header::AD)
             | flag(self.checking_disabled, Header::CD);
         let mut out = Vec::with_capacity(QUERY_BLOCK);
-        self.write_start(
-            Header {
-                id: 0,
-                flags,
-                counts: [1, 0, 0, style.edns.into()],
-            },
-            &mut out,
-        );
+        self.write_start(Header { id: 0, flags, counts: [1, 0, 0, style.edns.into()] }, &mut out);
         if style.edns {
             let opt = Opt {
                 dnssec_ok: self.dnssec_ok,
@@ -134,9 +121,7 @@ impl Question {
 /// Leaves the name out, so that it cannot slip into a log.
 impl fmt::Debug for Question {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Question")
-            .field("qtype", &self.qtype)
-            .finish_non_exhaustive()
+        f.debug_struct("Question").field("qtype", &self.qtype).finish_non_exhaustive()
     }
 }
 
@@ -155,27 +140,13 @@ pub struct QueryStyle {
 
 impl QueryStyle {
     /// For a resolver, in the clear or inside ODoH, which pads by itself.
-    pub const BARE: Self = Self {
-        recursive: true,
-        edns: true,
-        padded: false,
-        keepalive: false,
-    };
+    pub const BARE: Self = Self { recursive: true, edns: true, padded: false, keepalive: false };
     /// For a resolver over DoH or DoQ.
-    pub const PADDED: Self = Self {
-        padded: true,
-        ..Self::BARE
-    };
+    pub const PADDED: Self = Self { padded: true, ..Self::BARE };
     /// For a resolver over DoT.
-    pub const DOT: Self = Self {
-        keepalive: true,
-        ..Self::PADDED
-    };
+    pub const DOT: Self = Self { keepalive: true, ..Self::PADDED };
     /// For an authoritative server.
-    pub const ITERATIVE: Self = Self {
-        recursive: false,
-        ..Self::BARE
-    };
+    pub const ITERATIVE: Self = Self { recursive: false, ..Self::BARE };
 }
 
 fn leading_name(wire: &[u8]) -> Result<&[u8], Error> {

@@ -18,10 +18,9 @@ fn text_answer(records: usize) -> Answer {
     let mut message =
         Message::from_vec(&Answer::empty(&question(), Rcode::NOERROR).message).unwrap();
     for index in 0..records {
-        let data = RData::TXT(TXT::new(vec![format!("{index:0200}")]));
-        message
-            .answers
-            .push(Record::from_rdata(question().name(), 600, data));
+        let data =
+            RData::TXT(TXT::try_new([format!("{index:0200}").into_bytes()].into_iter()).unwrap());
+        message.answers.push(Record::from_rdata(question().name(), 600, data));
     }
     Answer::from_reply(message.to_vec().unwrap(), &question()).unwrap()
 }
@@ -32,11 +31,9 @@ fn query(style: QueryStyle) -> Query {
 
 fn rejection_code(message: &[u8]) -> u16 {
     match Query::parse(message) {
-        Err(Rejection::Reply(reply)) => Message::from_vec(&reply)
-            .unwrap()
-            .metadata
-            .response_code
-            .into(),
+        Err(Rejection::Reply(reply)) => {
+            Message::from_vec(&reply).unwrap().metadata.response_code.into()
+        }
         _ => panic!("expected an error reply"),
     }
 }
@@ -46,9 +43,7 @@ fn reply_echoes_id_and_spelling() {
     let mut asked = question().to_query(QueryStyle::BARE);
     asked[..2].copy_from_slice(&[0xca, 0xfe]);
     asked[13] = b'W';
-    let reply = Query::parse(&asked)
-        .unwrap()
-        .reply(&text_answer(1), ReplyStyle::Udp);
+    let reply = Query::parse(&asked).unwrap().reply(&text_answer(1), ReplyStyle::Udp);
     assert_eq!(reply[..2], [0xca, 0xfe]);
     assert_eq!(reply[12..question().end()], asked[12..question().end()]);
     assert_eq!(Message::from_vec(&reply).unwrap().answers.len(), 1);
@@ -56,10 +51,7 @@ fn reply_echoes_id_and_spelling() {
 
 #[test]
 fn udp_replies_are_truncated_to_what_the_client_takes() {
-    let classic = query(QueryStyle {
-        edns: false,
-        ..QueryStyle::BARE
-    });
+    let classic = query(QueryStyle { edns: false, ..QueryStyle::BARE });
     let truncated = |query: &Query, records| {
         Message::from_vec(&query.reply(&text_answer(records), ReplyStyle::Udp))
             .unwrap()
@@ -87,10 +79,7 @@ fn padding_follows_the_query_but_never_in_the_clear() {
 fn keepalive_is_sent_only_when_asked_for_on_a_stream() {
     let idle = Duration::from_secs(30);
     let told = |asked, style| {
-        Edns::of(&query(asked).reply(&text_answer(1), style))
-            .unwrap()
-            .unwrap()
-            .keepalive
+        Edns::of(&query(asked).reply(&text_answer(1), style)).unwrap().unwrap().keepalive
     };
     assert_eq!(told(QueryStyle::DOT, ReplyStyle::Tls(idle)), Some(idle));
     assert_eq!(told(QueryStyle::PADDED, ReplyStyle::Tls(idle)), None);
@@ -102,10 +91,7 @@ fn extended_error_survives_a_hop() {
     let failed = Answer::failure(&question(), ExtendedError::new(23, "proxy: down"));
     let reply = query(QueryStyle::PADDED).reply(&failed, ReplyStyle::Encrypted);
     let received = Answer::from_reply(reply, &question()).unwrap();
-    assert_eq!(
-        (received.rcode(), received.error),
-        (Rcode::SERVFAIL, failed.error)
-    );
+    assert_eq!((received.rcode(), received.error), (Rcode::SERVFAIL, failed.error));
 }
 
 #[test]
@@ -116,27 +102,12 @@ fn bad_queries_get_the_right_code() {
         message[at] = byte;
         message
     };
-    assert_eq!(
-        rejection_code(&good[..20]),
-        u16::from(ResponseCode::FormErr)
-    );
-    assert_eq!(
-        rejection_code(&changed(5, 2)),
-        u16::from(ResponseCode::FormErr)
-    );
-    assert_eq!(
-        rejection_code(&changed(12, 0xc0)),
-        u16::from(ResponseCode::FormErr)
-    );
-    assert_eq!(
-        rejection_code(&changed(2, 0x28)),
-        u16::from(ResponseCode::NotImp)
-    );
+    assert_eq!(rejection_code(&good[..20]), u16::from(ResponseCode::FormErr));
+    assert_eq!(rejection_code(&changed(5, 2)), u16::from(ResponseCode::FormErr));
+    assert_eq!(rejection_code(&changed(12, 0xc0)), u16::from(ResponseCode::FormErr));
+    assert_eq!(rejection_code(&changed(2, 0x28)), u16::from(ResponseCode::NotImp));
     assert_eq!(rejection_code(&changed(question().end() + 6, 1)), 16);
-    assert_eq!(
-        Query::parse(&changed(2, 0x81)).err(),
-        Some(Rejection::NotAQuery)
-    );
+    assert_eq!(Query::parse(&changed(2, 0x81)).err(), Some(Rejection::NotAQuery));
 }
 
 #[test]
@@ -145,13 +116,7 @@ fn records_behind_the_opt_record_are_kept() {
     reply[11] += 1;
     reply.extend([0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 9, 0, 4, 192, 0, 2, 1]);
     let answer = Answer::from_reply(reply, &question()).unwrap();
-    assert_eq!(
-        answer
-            .records()
-            .map(|record| record.rtype)
-            .collect::<Vec<_>>(),
-        [16, 1]
-    );
+    assert_eq!(answer.records().map(|record| record.rtype).collect::<Vec<_>>(), [16, 1]);
     assert_eq!(answer.lifetime(), Some(9));
 }
 

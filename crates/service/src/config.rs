@@ -1,0 +1,143 @@
+//! Strict TOML: errors give the file, the line and the nearest right key.
+
+use std::cell::RefCell;
+use std::fmt::Display;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use serde::de::{self, DeserializeOwned, IntoDeserializer};
+use serde::{Deserialize, Deserializer};
+
+use crate::{Failure, nearest, read_text};
+
+/// Reads the config file at `path`.
+pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T, Failure> {
+    parse(&read_text(path)?, path)
+}
+
+/// Reads `text` as if it were the file at `path`.
+pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, Failure> {
+    FOLDER.set(path.with_file_name(""));
+    let parsed = toml::from_str(text);
+    FOLDER.take();
+    parsed.map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start.min(text.len()));
+        let line = text.as_bytes()[..offset].iter().filter(|byte| **byte == b'\n').count();
+        let mut message = reword(error.message());
+        if text.lines().nth(line).is_some_and(|line| line.contains(['“', '”', '‘', '’'])) {
+            message.push_str("; the line has curly quotes, which must be straight");
+        }
+        Failure::new(message).within(format_args!("{}:{}", path.display(), line + 1))
+    })
+}
+
+fn reword(message: &str) -> String {
+    let message = message.trim().replacen("unknown field", "unknown key", 1);
+    let message = message.replacen("missing field", "missing key", 1);
+    let message = message.replacen("unknown variant", "unknown value", 1);
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let slip = quoted.next().filter(|_| message.starts_with("unknown"));
+    match (slip.and_then(|slip| nearest(slip, quoted)), message.split_once(", expected")) {
+        (Some(right), Some((start, _))) => format!("{start}; did you mean `{right}`?"),
+        _ => message,
+    }
+}
+
+/// A path that, in a config file, starts at that file's folder.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigPath(pub PathBuf);
+
+impl Deref for ConfigPath {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl<'de> Deserialize<'de> for ConfigPath {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let path = String::deserialize(deserializer)?;
+        Ok(Self(FOLDER.with_borrow(|folder| folder.join(path.trim()))))
+    }
+}
+
+/// Reads a string through `FromStr`, without the spaces around it.
+pub fn parsed<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: FromStr<Err: Display>,
+{
+    String::deserialize(deserializer)?.trim().parse().map_err(de::Error::custom)
+}
+
+/// Reads a list, or one string as a list of one.
+pub fn one_or_many<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de>,
+{
+    struct Visitor<T>(PhantomData<T>);
+
+    impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Visitor<T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("a string or a list of strings")
+        }
+
+        fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
+            Ok(vec![T::deserialize(text.trim().into_deserializer())?])
+        }
+
+        fn visit_seq<A: de::SeqAccess<'de>>(self, mut list: A) -> Result<Vec<T>, A::Error> {
+            let mut items = Vec::new();
+            while let Some(text) = list.next_element::<String>()? {
+                items.push(T::deserialize(text.trim().into_deserializer())?);
+            }
+            Ok(items)
+        }
+    }
+    deserializer.deserialize_any(Visitor(PhantomData))
+}
+
+thread_local! {
+    /// Serde has no way to hand context to a field.
+    static FOLDER: RefCell<PathBuf> = const { RefCell::new(PathBuf::new()) };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Span;
+
+    #[derive(Debug, Default, Deserialize)]
+    #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+    struct Sample {
+        idle_timeout: Span,
+        #[serde(deserialize_with = "one_or_many")]
+        zones: Vec<ConfigPath>,
+    }
+
+    fn error(text: &str) -> String {
+        parse::<Sample>(text, Path::new("etc/a.toml")).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn errors_give_file_line_and_remedy() {
+        assert_eq!(
+            error("\nidle_timout = '1s'"),
+            "etc/a.toml:2: unknown key `idle_timout`; did you mean `idle-timeout`?"
+        );
+        assert!(error("idle-timeout = 5").contains("such as \"10s\""));
+        assert!(error("idle-timeout = “5s”").contains("curly quotes"));
+    }
+
+    #[test]
+    fn paths_start_at_the_file() {
+        let sample: Sample = parse("zones = ' z '", Path::new("etc/a.toml")).unwrap();
+        assert_eq!(sample.zones, [ConfigPath("etc/z".into())]);
+    }
+}

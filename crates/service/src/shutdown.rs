@@ -1,0 +1,67 @@
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+/// Tells listeners to stop taking work, and waits for what they have taken.
+#[derive(Clone, Debug, Default)]
+pub struct Shutdown {
+    begun: CancellationToken,
+    /// The token's own flag is behind a lock, which every connection would share.
+    has_begun: Arc<AtomicBool>,
+    tasks: TaskTracker,
+}
+
+impl Shutdown {
+    /// Runs a task that draining waits for.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(task);
+    }
+
+    /// Runs a chore that is dropped when draining begins.
+    pub fn spawn_chore(&self, chore: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.begun.clone().run_until_cancelled_owned(chore));
+    }
+
+    /// Completes when draining begins.
+    pub fn begun(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.begun.clone().cancelled_owned()
+    }
+
+    /// Whether draining has begun.
+    pub fn has_begun(&self) -> bool {
+        self.has_begun.load(Ordering::Acquire)
+    }
+
+    /// Begins draining, and says whether every task ended within `limit`.
+    pub async fn drain(&self, limit: Duration) -> bool {
+        self.has_begun.store(true, Ordering::Release);
+        self.begun.cancel();
+        self.tasks.close();
+        tokio::time::timeout(limit, self.tasks.wait()).await.is_ok()
+    }
+}
+
+/// SIGINT and SIGTERM, caught from the moment this is made.
+#[derive(Debug)]
+pub struct StopSignals([Signal; 2]);
+
+impl StopSignals {
+    /// Starts catching them.
+    pub fn catch() -> io::Result<Self> {
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    /// Waits for the next one.
+    pub async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}

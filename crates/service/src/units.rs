@@ -1,0 +1,123 @@
+//! Durations and sizes, which always carry a unit.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, de};
+
+/// A duration such as `250ms` or `1h 30m`, of at most ten years.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span(pub Duration);
+
+impl Span {
+    /// So many seconds.
+    pub const fn seconds(seconds: u64) -> Self {
+        Self(Duration::from_secs(seconds))
+    }
+}
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match humantime::parse_duration(text.trim()) {
+            Ok(duration) if duration <= MAX_SPAN => Ok(Self(duration)),
+            Ok(_) => Err(format!("{text:?} is over ten years")),
+            Err(_) => Err(format!("{text:?} is not a duration with a unit, such as \"10s\"")),
+        }
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_duration(self.0).fmt(f)
+    }
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = deserializer.deserialize_str(Quoted("a duration with a unit, such as \"10s\""));
+        text?.parse().map_err(de::Error::custom)
+    }
+}
+
+/// A number of bytes such as `64MiB` or `1.5GB`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Size(pub u64);
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = text.trim().trim_end_matches(|c: char| c.is_ascii_alphabetic());
+        let unit = text.trim()[number.len()..].to_ascii_lowercase();
+        let scale = UNITS.iter().find(|(name, _)| *name == unit).map(|(_, scale)| *scale);
+        match (number.trim().parse::<f64>(), scale) {
+            (Ok(number @ 0.0..1e15), Some(scale)) => Ok(Self((number * scale) as u64)),
+            _ => Err(format!("{text:?} is not a size with a unit, such as \"64MiB\"")),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = deserializer.deserialize_str(Quoted("a size with a unit, such as \"64MiB\""));
+        text?.parse().map_err(de::Error::custom)
+    }
+}
+
+/// Takes a string, and tells whoever wrote a bare number what was expected.
+struct Quoted(&'static str);
+
+impl de::Visitor<'_> for Quoted {
+    type Value = String;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<String, E> {
+        Ok(text.to_owned())
+    }
+}
+
+/// Keeps every deadline far from the end of the clock's range.
+const MAX_SPAN: Duration = Duration::from_secs(3660 * 86_400);
+const UNITS: [(&str, f64); 7] = [
+    ("b", 1.0),
+    ("kb", 1e3),
+    ("mb", 1e6),
+    ("gb", 1e9),
+    ("kib", 1024.0),
+    ("mib", 1_048_576.0),
+    ("gib", 1_073_741_824.0),
+];
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_unit_scales_and_is_required(number in 1u64..100_000, gap in " ?") {
+            prop_assert_eq!(format!("{number}{gap}MiB").parse(), Ok(Size(number << 20)));
+            prop_assert_eq!(format!(" {number}{gap}s").parse(), Ok(Span::seconds(number)));
+            prop_assert!(number.to_string().parse::<Size>().is_err());
+            prop_assert!(number.to_string().parse::<Span>().is_err());
+        }
+
+        #[test]
+        fn an_error_quotes_the_text(text in "\\PC{0,12}") {
+            for error in [text.parse::<Size>().err(), text.parse::<Span>().err()].iter().flatten() {
+                let quoted = format!("{text:?}");
+                prop_assert!(error.starts_with(&quoted));
+            }
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! One plain DNS question on a socket of its own.
+
+use std::net::SocketAddr;
+
+use oblique_wire::{Answer, Header, QueryStyle, Question};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::net::UdpSocket;
+
+use super::dial::unspecified_like;
+use super::{Dialer, Error};
+
+/// Asks over UDP, and again over TCP if the reply is truncated. The caller sets the deadline.
+pub async fn ask_plain(
+    server: SocketAddr,
+    question: &Question,
+    style: QueryStyle,
+) -> Result<Answer, Error> {
+    let query = question.to_query(style);
+    let mut reply = ask_udp(server, query.clone(), |reply| question.is_answered_by(reply)).await?;
+    if Header::parse(&reply)?.has(Header::TC) {
+        reply = ask_tcp(server, query).await?;
+    }
+    Ok(Answer::from_reply(reply, question)?)
+}
+
+/// Sends `query` from a random port under a random ID. Datagrams are ignored until one has that ID
+/// and either satisfies `is_ours` or is an error that repeats no question.
+pub async fn ask_udp(
+    server: SocketAddr,
+    mut query: Vec<u8>,
+    is_ours: impl Fn(&[u8]) -> bool,
+) -> Result<Vec<u8>, Error> {
+    let id = randomise_id(&mut query)?;
+    // Connecting binds to a port of the kernel's random choice.
+    let domain = socket2::Domain::for_address((unspecified_like(server.ip()), 0).into());
+    let socket = socket2::Socket::new(domain, socket2::Type::DGRAM, None)?;
+    socket.set_nonblocking(true)?;
+    socket.connect(&server.into())?;
+    socket.send(&query)?;
+    let socket = UdpSocket::from_std(socket.into())?;
+    let mut reply = Vec::with_capacity(MAX_DATAGRAM);
+    loop {
+        if socket.ready(Interest::READABLE | Interest::ERROR).await?.is_error() {
+            return Err(socket.take_error()?.map_or(Error::Refused, Error::from));
+        }
+        reply.clear();
+        match socket.try_recv_buf(&mut reply) {
+            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => continue,
+            outcome => outcome?,
+        };
+        let Ok(header) = Header::parse(&reply) else { continue };
+        let is_bare = header.counts[0] == 0 && (header.has(Header::TC) || header.rcode().0 != 0);
+        if header.id == id && header.has(Header::QR) && (is_bare || is_ours(&reply)) {
+            return Ok(reply);
+        }
+    }
+}
+
+/// Sends `query` on a new TCP connection under a random ID.
+pub async fn ask_tcp(server: SocketAddr, mut query: Vec<u8>) -> Result<Vec<u8>, Error> {
+    let id = randomise_id(&mut query)?;
+    let mut stream = Dialer::default().tcp(server).await?;
+    stream.write_all(&[&(query.len() as u16).to_be_bytes(), &query[..]].concat()).await?;
+    let mut reply = vec![0; stream.read_u16().await?.into()];
+    stream.read_exact(&mut reply).await?;
+    match Header::parse(&reply)?.id == id {
+        true => Ok(reply),
+        false => Err(oblique_wire::Error::WrongQuestion.into()),
+    }
+}
+
+fn randomise_id(query: &mut [u8]) -> Result<u16, Error> {
+    let header = Header { id: rand::random(), ..Header::parse(query)? };
+    header.write_over(query);
+    Ok(header.id)
+}
+
+/// Well over what we advertise, for servers that ignore it.
+const MAX_DATAGRAM: usize = 4096;

@@ -1,0 +1,112 @@
+//! The proxy's HTTP routes.
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use oblique_odoh::{Suite, key_id_of};
+use oblique_transport::client::Error;
+use oblique_transport::client::odoh::{Path, key_list_path};
+use oblique_transport::media;
+use oblique_transport::server::HttpService;
+use tokio::sync::Semaphore;
+
+use crate::request::Destination;
+use crate::status::{Kind, RELAYED, Refusal, passed_on};
+use crate::targets::Targets;
+use crate::tunnel::Tunnels;
+
+pub(crate) struct Relay {
+    targets: Targets,
+    tunnels: Tunnels,
+    in_flight: Semaphore,
+}
+
+impl HttpService for Relay {
+    const BODY_LIMIT: usize = 8192;
+
+    async fn respond(&self, request: Request<Bytes>, client: SocketAddr) -> Response<Bytes> {
+        let Ok(_permit) = self.in_flight.try_acquire() else {
+            return Refusal::from(Error::Overloaded).into_response(Kind::Query);
+        };
+        let (kind, outcome) = match *request.method() {
+            Method::POST => (Kind::Query, self.query(request).await),
+            Method::GET => (Kind::KeyList, Box::pin(self.key_list(request)).await),
+            Method::CONNECT => (
+                Kind::Tunnel,
+                Box::pin(self.tunnels.open(request, client.ip(), &self.targets)).await,
+            ),
+            _ => (Kind::Query, Err(wrong_method())),
+        };
+        outcome.unwrap_or_else(|refusal| refusal.into_response(kind))
+    }
+
+    fn reject(&self, status: StatusCode) -> Response<Bytes> {
+        Refusal::malformed(status, status.canonical_reason().unwrap_or_default())
+            .into_response(Kind::Query)
+    }
+}
+
+impl Relay {
+    pub(crate) fn new(targets: Targets) -> Self {
+        std::sync::LazyLock::force(&RELAYED);
+        Self { targets, tunnels: Tunnels::new(), in_flight: Semaphore::new(MAX_IN_FLIGHT) }
+    }
+
+    async fn query(&self, request: Request<Bytes>) -> Result<Response<Bytes>, Refusal> {
+        let destination = Destination::of(request.uri())?;
+        if !media::is(request.headers(), media::ODOH) {
+            let expected = format!("Content-Type must be {}", media::ODOH);
+            return Err(Refusal::malformed(StatusCode::UNSUPPORTED_MEDIA_TYPE, expected));
+        }
+        let target = self.targets.get(&destination.authority)?;
+        if key_id_of(request.body()).is_err() {
+            return Err(Refusal::malformed(
+                StatusCode::BAD_REQUEST,
+                "the body is not an ODoH query",
+            ));
+        }
+        // Nothing of the client's request goes on but the sealed query.
+        let onward =
+            Request::post(target.url().uri(destination.path.as_str()).map_err(Error::from)?)
+                .header(CONTENT_TYPE, HeaderValue::from_static(media::ODOH))
+                .header(ACCEPT, HeaderValue::from_static(media::ODOH))
+                .body(request.into_body());
+        let response = target.send(&onward.map_err(Error::from)?, Path::MAX_REPLY).await?;
+
+        let (status, is_odoh) = (response.status(), media::is(response.headers(), media::ODOH));
+        let body = match status.as_u16() {
+            401 => {
+                target.key_lists.doubt();
+                response.into_body()
+            }
+            200 | 400.. if is_odoh => response.into_body(),
+            400.. => Bytes::new(),
+            _ => return Err(Refusal::bad_reply(status, "the target's reply is not ODoH")),
+        };
+        Ok(passed_on(Kind::Query, status, media::ODOH, body))
+    }
+
+    async fn key_list(&self, request: Request<Bytes>) -> Result<Response<Bytes>, Refusal> {
+        let destination = Destination::of(request.uri())?;
+        let suite = Suite::all().find(|suite| destination.path == key_list_path(Some(*suite)));
+        let suite = suite.ok_or_else(wrong_method)?;
+        let target = self.targets.get(&destination.authority)?;
+        if request.headers().get(CACHE_CONTROL).is_some_and(|value| value == "no-cache") {
+            target.key_lists.doubt();
+        }
+        let (list, lifetime) = target.key_lists.get(&target, suite).await?;
+        let mut response = passed_on(Kind::KeyList, StatusCode::OK, media::KEY_LIST, list);
+        if let Ok(max_age) = format!("max-age={}", lifetime.as_secs().max(1)).try_into() {
+            response.headers_mut().insert(CACHE_CONTROL, max_age);
+        }
+        Ok(response)
+    }
+}
+
+fn wrong_method() -> Refusal {
+    Refusal::malformed(StatusCode::METHOD_NOT_ALLOWED, "queries are sent by POST")
+}
+
+const MAX_IN_FLIGHT: usize = 16_384;

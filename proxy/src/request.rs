@@ -1,0 +1,94 @@
+//! Where a client asks us to go.
+
+use std::borrow::Cow;
+
+use http::uri::PathAndQuery;
+use http::{StatusCode, Uri};
+use percent_encoding::percent_decode_str;
+
+use crate::status::Refusal;
+use crate::targets::Authority;
+
+#[derive(Debug)]
+pub(crate) struct Destination {
+    pub(crate) authority: Authority,
+    pub(crate) path: PathAndQuery,
+}
+
+impl Destination {
+    /// Reads `targethost` and `targetpath`. Other parameters are ignored, and go no further.
+    pub(crate) fn of(uri: &Uri) -> Result<Self, Refusal> {
+        if !PATHS.contains(&uri.path()) {
+            return Err(Refusal::malformed(StatusCode::NOT_FOUND, "the proxy is at /proxy"));
+        }
+        let authority = only_value(uri, "targethost")?.parse();
+        let authority = authority.map_err(|_| bad("targethost is not HOST[:PORT]".into()))?;
+        let path = only_value(uri, "targetpath")?;
+        let path = if path.starts_with('/') { path } else { format!("/{path}").into() };
+        let is_plain = path.len() <= MAX_PATH
+            && path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#');
+        let path = path
+            .parse()
+            .ok()
+            .filter(|_| is_plain)
+            .ok_or_else(|| bad("targetpath is not a path".into()))?;
+        Ok(Self { authority, path })
+    }
+}
+
+fn only_value<'a>(uri: &'a Uri, name: &str) -> Result<Cow<'a, str>, Refusal> {
+    let pairs = uri.query().unwrap_or_default().split('&');
+    let mut values = pairs.filter_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
+    match (values.next(), values.next()) {
+        (Some(value), None) if !value.is_empty() => {
+            Ok(percent_decode_str(value).decode_utf8_lossy())
+        }
+        _ => Err(bad(format!("give {name} once"))),
+    }
+}
+
+fn bad(reason: String) -> Refusal {
+    Refusal::malformed(StatusCode::BAD_REQUEST, reason)
+}
+
+/// Where deployed relays live.
+const PATHS: [&str; 3] = ["/proxy", "/relay", "/"];
+const MAX_PATH: usize = 512;
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn destination(uri: &str) -> Option<String> {
+        let found = Destination::of(&uri.parse().ok()?).ok()?;
+        Some(format!("{} {}", found.authority.0.authority(), found.path))
+    }
+
+    #[test]
+    fn deployed_clients_spellings_mean_the_same() {
+        for uri in [
+            "/proxy?targethost=t.test&targetpath=%2Fq&body_hash=00",
+            "/relay?targetpath=/q&targethost=T.test%3A443",
+        ] {
+            assert_eq!(destination(uri).unwrap(), "t.test /q");
+        }
+        assert_eq!(destination("/?targethost=t.test&targetpath=/%252F").unwrap(), "t.test /%2F");
+        assert_eq!(destination("/?targethost=a.test&targethost=b.test&targetpath=/q"), None);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(9209), cases: 2000, ..Default::default() })]
+
+        #[test]
+        fn nothing_can_be_smuggled(host in "([a1.:]|%40|%2F|%0D|%20|%5B){1,6}", path in "([a/?]|%0A|%20|%23|%FF){1,6}") {
+            if let Some(found) = destination(&format!("/proxy?targethost={host}&targetpath={path}")) {
+                let (host, path) = found.split_once(' ').unwrap();
+                prop_assert!(!host.contains(['@', '/', '\r']));
+                prop_assert!(path.starts_with('/') && !path.contains([' ', '\n', '#']) && path.is_ascii());
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Passes questions to other resolvers.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use oblique_service::Throttle;
+use oblique_service::metrics::{IntCounterVec, counters};
+use oblique_transport::ServerUrl;
+use oblique_transport::client::{Connector, Dialer, Error, PoolLimits, TlsOptions, Upstream};
+use oblique_wire::{Answer, ExtendedError, Question, Rcode};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::Source;
+
+/// Asks the first of its upstreams that works, and the next when that fails or is slow.
+pub struct Forwarder(Vec<Member>);
+
+struct Member {
+    upstream: Upstream,
+    label: String,
+    avoid_until: Mutex<Option<Instant>>,
+    warning: Throttle,
+}
+
+impl Forwarder {
+    /// With no upstreams, every question is refused.
+    pub fn new(upstreams: &[ServerUrl], dialer: &Dialer, tls: &TlsOptions) -> Self {
+        let member = |url: &ServerUrl| Member {
+            upstream: Upstream::new(
+                Connector::new(url.clone(), dialer.clone(), tls.clone()),
+                PoolLimits::default(),
+            ),
+            label: format!("{}://{}", url.scheme, url.authority()),
+            avoid_until: Mutex::default(),
+            warning: Throttle::new(),
+        };
+        Self(upstreams.iter().map(member).collect())
+    }
+
+    async fn ask(&self, question: &Question) -> Result<Answer, ExtendedError> {
+        let now = Instant::now();
+        let mut order: Vec<&Member> = self.0.iter().collect();
+        order.sort_by_cached_key(|member| member.avoid_until.lock().filter(|until| *until > now));
+        let mut untried = order.iter().enumerate();
+        let mut attempts = FuturesUnordered::new();
+        let no_upstream = ExtendedError::new(ExtendedError::NOT_SUPPORTED, "no upstream is set");
+        let mut outcome = Ok(Answer::refusal(question, no_upstream));
+        loop {
+            if let Some((rank, member)) = untried.next() {
+                attempts.push(async move { (rank, member.ask(question, now + DEADLINE).await) });
+            }
+            tokio::select! {
+                finished = attempts.next() => match finished {
+                    None => return outcome,
+                    Some((rank, Ok(answer))) if is_final(&answer) => {
+                        order[..rank].iter().for_each(|overtaken| overtaken.avoid());
+                        return Ok(answer);
+                    }
+                    Some((_, failed)) => outcome = failed,
+                },
+                () = sleep(HEAD_START), if untried.len() > 0 => {}
+            }
+        }
+    }
+}
+
+/// A SERVFAIL that gives a DNSSEC reason is a verdict: shopping for another would undo validation.
+fn is_final(answer: &Answer) -> bool {
+    let is_bogus = answer.error.as_ref().is_some_and(|error| (5..=12).contains(&error.code));
+    is_bogus || ![Rcode::SERVFAIL, Rcode::REFUSED, Rcode::NOTIMP].contains(&answer.rcode())
+}
+
+impl Source for Forwarder {
+    fn lookup<'a>(
+        &'a self,
+        question: &'a Question,
+    ) -> BoxFuture<'a, Result<Answer, ExtendedError>> {
+        Box::pin(self.ask(question))
+    }
+}
+
+impl Member {
+    async fn ask(&self, question: &Question, deadline: Instant) -> Result<Answer, ExtendedError> {
+        let outcome =
+            timeout_at(deadline, self.upstream.ask(question)).await.unwrap_or(Err(Error::Timeout));
+        QUERIES
+            .with_label_values(&[&self.label, outcome.as_ref().map_or_else(Error::token, |_| "ok")])
+            .inc();
+        outcome.map_err(|error| {
+            self.avoid();
+            if self.warning.is_due() {
+                tracing::warn!(upstream = self.label, %error, "an upstream is failing");
+            }
+            ExtendedError::new(ExtendedError::NETWORK_ERROR, format!("upstream resolver: {error}"))
+        })
+    }
+
+    fn avoid(&self) {
+        let now = Instant::now();
+        let mut until = self.avoid_until.lock();
+        *until = until.filter(|until| *until > now).or(Some(now + AVOID_FOR));
+    }
+}
+
+static QUERIES: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counters(
+        "oblique_forwarded_queries_total",
+        "Queries sent to other resolvers.",
+        &["upstream", "result"],
+    )
+});
+
+const HEAD_START: Duration = Duration::from_millis(400);
+/// Short enough that the failure reaches a stub before its own deadline.
+const DEADLINE: Duration = Duration::from_millis(2400);
+const AVOID_FOR: Duration = Duration::from_secs(10);

@@ -1,0 +1,93 @@
+//! A small zone for tests, and the tests of reading and answering it.
+
+use std::path::Path;
+
+use hickory_proto::op::Message;
+use oblique_wire::{Answer, Question};
+use proptest::prelude::*;
+
+use super::{Local, Zone, Zones};
+
+const TEXT: &str = "$ORIGIN z.\n$TTL 5m\n@ SOA ns me ( 1 1h 1h 1w 60 ) ; comment\nwww A 192.0.2.1\n\
+                    a.b TXT \"x y\"\n*.w CNAME www\nd DNAME z.\nloop CNAME loop\nout CNAME example.\n\
+                    sub NS ns.example.\nodd TYPE4000 \\# 2 abcd\n";
+
+fn local(name: &str, qtype: u16) -> (Question, Option<Local>) {
+    let mut zones = Zones::default();
+    zones.add(Zone::parse(TEXT, Path::new("z")).unwrap()).unwrap();
+    let question = Question::new(&name.parse().unwrap(), qtype);
+    let answer = zones.answer(&question);
+    (question, answer)
+}
+
+pub(crate) fn ask(name: &str, qtype: u16) -> (Question, Answer) {
+    let (question, Some(Local::Whole(answer))) = local(name, qtype) else {
+        panic!("{name} is not local")
+    };
+    (question, answer)
+}
+
+#[test]
+fn each_kind_of_name_gets_its_answer() {
+    for (name, qtype, expected) in [
+        ("WWW.z.", 1, "NOERROR A"),
+        ("www.z.", 28, "NOERROR SOA"),
+        ("b.z.", 1, "NOERROR SOA"),
+        ("c.b.z.", 1, "NXDOMAIN SOA"),
+        ("x.y.w.z.", 1, "NOERROR CNAME A"),
+        ("x.w.z.", 5, "NOERROR CNAME"),
+        ("www.d.z.", 1, "NOERROR DNAME CNAME A"),
+        ("no.d.z.", 1, "NXDOMAIN DNAME CNAME SOA"),
+        ("loop.z.", 1, "SERVFAIL"),
+    ] {
+        let (_, answer) = ask(name, qtype);
+        Message::from_vec(&answer.message).unwrap();
+        let types =
+            answer.records().map(|record| format!(" {}", super::Rtype::from_int(record.rtype)));
+        assert_eq!(format!("{}{}", answer.rcode(), types.collect::<String>()), expected, "{name}");
+    }
+}
+
+#[test]
+fn aliases_and_delegations_lead_elsewhere() {
+    assert!(
+        matches!(local("out.z.", 1).1, Some(Local::Alias(_, rest)) if rest.wire_name() == b"\x07example\0")
+    );
+    assert!(local("a.sub.z.", 1).1.is_none());
+}
+
+#[test]
+fn faults_are_named_by_line() {
+    for (line, cause) in [
+        ("www CNAME x", "CNAME and other data"),
+        ("x A 300.1.1.1", "bad A data"),
+        ("x.example. A 192.0.2.1", "outside the zone"),
+        (" x A 192.0.2.1", "remove the space"),
+        ("x TXT \"open", "not closed"),
+    ] {
+        let error =
+            Zone::parse(&format!("{TEXT}{line}\n"), Path::new("z")).unwrap_err().to_string();
+        assert!(error.starts_with("z:12: ") && error.contains(cause), "{error}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 2000, ..crate::seeded() })]
+
+    #[test]
+    fn any_line_is_served_well_formed_or_blamed(
+        rtype in prop::sample::select(vec!["A", "MX", "TXT", "HTTPS", "SRV", "CAA", "DS", "NAPTR", "TYPE999"]),
+        data in "([0-9]{1,11} |\\\\# |[a-z.@\"();=,\\\\é]{1,4} |alpn=h2 |key9=[a-z] ){0,5}",
+    ) {
+        match Zone::parse(&format!("{TEXT}new {rtype} {data}"), Path::new("z")) {
+            Ok(zone) => {
+                let mut zones = Zones::default();
+                zones.add(zone).unwrap();
+                let question = Question::new(&"new.z.".parse().unwrap(), 255);
+                let Some(Local::Whole(answer)) = zones.answer(&question) else { panic!() };
+                prop_assert!(Answer::from_reply(answer.message, &question).is_ok());
+            }
+            Err(error) => prop_assert!(error.to_string().starts_with("z:12: ")),
+        }
+    }
+}

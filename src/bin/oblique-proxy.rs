@@ -1,0 +1,5 @@
+//! The proxy.
+
+fn main() -> std::process::ExitCode {
+    oblique::daemon::<oblique_proxy::Args>()
+}

@@ -1,0 +1,5 @@
+//! The target.
+
+fn main() -> std::process::ExitCode {
+    oblique::daemon::<oblique_target::Args>()
+}

@@ -1,0 +1,51 @@
+//! What the demo prints.
+
+use std::time::Duration;
+
+use oblique_odoh::{PrivateKey, Suite};
+use oblique_service::{Context, Failure, print};
+use oblique_transport::client::{Error, ask_plain};
+use oblique_wire::{QueryStyle, Question};
+
+use super::files::{Layout, Port};
+
+pub(super) async fn resolve_and_explain(layout: &Layout) -> Result<(), Failure> {
+    let question = Question::new(&NAME.parse()?, 1);
+    let asking = ask_plain(layout.address(Port::Stub), &question, QueryStyle::BARE);
+    let answer =
+        tokio::time::timeout(Duration::from_secs(5), asking).await.unwrap_or(Err(Error::Timeout));
+    let answer = answer.context("asking the stub")?;
+    let [records, ..] = crate::query::sections(&answer.message)?;
+    let Some(record) = records.first() else {
+        let cause = answer.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+        return Err(Failure::new(format_args!("the stub answered {}{cause}", answer.rcode())));
+    };
+
+    // Sizes do not depend on the key, so any key shows what crossed the proxy.
+    let key = PrivateKey::derive(Suite::MANDATORY, &[0; 32])?;
+    let (sealed_query, _) = key.public().seal(&question.to_query(QueryStyle::BARE))?;
+    let (up, down) = (sealed_query.len(), key.open(&sealed_query)?.1.seal(&answer.message)?.len());
+    let target = layout.address(Port::Target).port();
+    print(format_args!(
+        "Resolved through stub, proxy and target:\n\n  {record}\n\n\
+         The stub saw    who asked, and {NAME} A\n\
+         The proxy saw   the stub's address, the target localhost:{target}, and sealed messages of\n\
+         \x20               {up} and {down} bytes; never the name or the answer\n\
+         The target saw  {NAME} A, from the proxy's address; never the stub's"
+    ))
+}
+
+pub(super) fn things_to_try(layout: &Layout) -> String {
+    format!(
+        "\nServing until Ctrl-C; configs and logs are in {folder}. Try:\n\n  \
+         dig @127.0.0.1 -p {stub} oblique.test TXT\n  \
+         oblique query {NAME} AAAA --ca {ca} \\\n      --proxy {proxy} --target {target}",
+        folder = layout.folder.display(),
+        stub = layout.address(Port::Stub).port(),
+        ca = layout.file("ca.pem").display(),
+        proxy = layout.proxy_url(),
+        target = layout.target_url(),
+    )
+}
+
+const NAME: &str = "www.oblique.test";

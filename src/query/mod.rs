@@ -1,0 +1,89 @@
+//! `oblique query`: one look-up, with the time that each step took.
+
+mod ask;
+mod show;
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use hickory_proto::rr::Name;
+use oblique_odoh::Suite;
+use oblique_service::{Failure, Span, print};
+use oblique_transport::ServerUrl;
+use oblique_wire::{Question, Rcode};
+
+pub(crate) use show::sections;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// The name to look up; an address is looked up in reverse
+    name: String,
+    /// The record type, such as AAAA or TYPE65 [default: A]
+    #[arg(value_name = "TYPE")]
+    rtype: Option<String>,
+    /// IP[:PORT] for plain DNS, or a tcp://, tls://, quic://, https:// or h3:// URL [default: the system's]
+    #[arg(short, long, value_name = "SERVER", conflicts_with = "target")]
+    server: Option<ServerUrl>,
+    /// Ask this ODoH target
+    #[arg(long, value_name = "URL")]
+    target: Option<ServerUrl>,
+    /// Reach the target through this ODoH proxy; without one, the target sees who asks
+    #[arg(long, value_name = "URL", requires = "target")]
+    proxy: Option<ServerUrl>,
+    /// If the proxy cannot pass on the target's key, fetch it directly
+    #[arg(long, requires = "proxy")]
+    allow_direct_key_fetch: bool,
+    /// Seal with this suite alone: x25519 or xwing, a hyphen, and aes128gcm, aes256gcm or chacha20poly1305
+    #[arg(long, requires = "target")]
+    suite: Option<Suite>,
+    /// Short for --suite xwing-aes256gcm
+    #[arg(long, requires = "target", conflicts_with = "suite")]
+    post_quantum: bool,
+    /// Trust these authorities, in place of the system's
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// Ask for DNSSEC records
+    #[arg(long)]
+    dnssec: bool,
+    /// Give up after this long
+    #[arg(long, default_value = "5s")]
+    timeout: Span,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+/// Fails unless the answer is NOERROR or NXDOMAIN.
+pub(crate) fn run(args: &Args) -> Result<(), Failure> {
+    let question = args.question()?;
+    let outcome = oblique_service::runtime(Some(1))?.block_on(ask::ask(args, &question))?;
+    let report = show::Report::new(&question, &outcome)?;
+    match args.json {
+        true => print(serde_json::to_string_pretty(&report)?)?,
+        false => print(report)?,
+    }
+    match outcome.answer.rcode() {
+        Rcode::NOERROR | Rcode::NXDOMAIN => Ok(()),
+        rcode => Err(Failure::new(format_args!("the answer is {rcode}"))),
+    }
+}
+
+impl Args {
+    fn question(&self) -> Result<Question, Failure> {
+        let (name, usual_type) = match self.name.parse::<IpAddr>() {
+            Ok(address) => (Ok(Name::from(address)), "PTR"),
+            Err(_) if self.name.is_ascii() => (Name::from_ascii(&self.name), "A"),
+            Err(_) => (Name::from_utf8(&self.name), "A"),
+        };
+        let name = name.map_err(|error| {
+            Failure::usage(format_args!("{:?} is not a name: {error}", self.name))
+        })?;
+        let rtype = self.rtype.as_deref().unwrap_or(usual_type);
+        let qtype = rtype.parse::<domain::base::Rtype>();
+        let qtype =
+            qtype.map_err(|_| Failure::usage(format_args!("{rtype:?} is not a record type")))?;
+        let mut question = Question::new(&name, qtype.to_int());
+        question.dnssec_ok = self.dnssec;
+        Ok(question)
+    }
+}

@@ -1,0 +1,99 @@
+use std::net::{Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use oblique_resolver::Resolver;
+use oblique_service::config::ConfigPath;
+use oblique_service::{Daemon, Failure, Flags, Settings, Shutdown};
+use oblique_transport::ServerUrl;
+use oblique_transport::server::{CertificateWatch, Server, TlsServer, Transport};
+
+use crate::config::Config;
+use crate::ring::Ring;
+use crate::web::Web;
+
+/// Opens oblivious queries and resolves them; also serves DoH and DoT
+#[derive(Debug, clap::Parser)]
+#[command(name = "oblique-target", version)]
+pub struct Args {
+    /// Serve ODoH and DoH here [default, with no --dot either: [::]:443]
+    #[arg(long, value_name = "IP:PORT")]
+    doh: Vec<SocketAddr>,
+    /// Serve DoT here [default, with no --doh either: [::]:853]
+    #[arg(long, value_name = "IP:PORT")]
+    dot: Vec<SocketAddr>,
+    /// The PEM certificate chain
+    #[arg(long, value_name = "FILE")]
+    certificate: Option<PathBuf>,
+    /// Its PEM private key
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// Answer the names in this master file
+    #[arg(long, value_name = "FILE")]
+    zone: Vec<PathBuf>,
+    /// Pass other names to this resolver: IP[:PORT], or a tcp://, tls:// or https:// URL
+    #[arg(long, value_name = "SERVER")]
+    forward: Vec<ServerUrl>,
+    /// Keep ODoH keys here [default: ~/.local/state/oblique]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+/// A target that is ready to start.
+pub struct Prepared {
+    config: Config,
+    certificate: Arc<CertificateWatch>,
+    resolver: Resolver,
+    ring: Ring,
+}
+
+impl Daemon for Args {
+    type Config = Config;
+    type Prepared = Prepared;
+
+    fn flags(&self) -> &Flags {
+        &self.flags
+    }
+
+    fn apply(&self, config: &mut Config) -> Result<(), Failure> {
+        oblique_service::replace_unless_empty(&mut config.doh.listen, &self.doh);
+        oblique_service::replace_unless_empty(&mut config.dot.listen, &self.dot);
+        oblique_service::replace_unless_empty(&mut config.resolver.forward, &self.forward);
+        if config.doh.listen.is_empty() && config.dot.listen.is_empty() {
+            config.doh.listen.push((Ipv6Addr::UNSPECIFIED, 443).into());
+            config.dot.listen.push((Ipv6Addr::UNSPECIFIED, 853).into());
+        }
+        config.tls.apply(self.certificate.as_ref(), self.key.as_ref());
+        config.resolver.zones.extend(self.zone.iter().cloned().map(ConfigPath));
+        config.state_dir = self.state_dir.clone().map(ConfigPath).or(config.state_dir.take());
+        Ok(())
+    }
+
+    fn settings(config: &mut Config) -> &mut Settings {
+        &mut config.service
+    }
+
+    fn prepare(config: Config) -> Result<Prepared, Failure> {
+        config.query_path()?;
+        Ok(Prepared {
+            certificate: config.tls.load()?,
+            resolver: config.resolver.build(&config.cache)?,
+            ring: Ring::load(&config.state_dir()?, config.odoh)?,
+            config,
+        })
+    }
+
+    async fn start(prepared: Prepared, shutdown: &Shutdown) -> Result<(), Failure> {
+        let Prepared { config, certificate, resolver, ring } = prepared;
+        let keys = ring.start(shutdown)?;
+        certificate.keep_fresh(shutdown);
+        let tls = TlsServer::new(certificate)?;
+        let web = Web { path: config.query_path()?, resolver: resolver.clone(), keys };
+        let server = Server::new(shutdown);
+        server.https(&config.doh, Transport::Doh, &tls, Arc::new(web))?;
+        server.dot(&config.dot, &tls, Arc::new(resolver))?;
+        server.admin(&config.service)
+    }
+}
