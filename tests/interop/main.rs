@@ -1,0 +1,4 @@
+//! Oblique against programs that we did not write. Run by `just interop`, in a network namespace.
+
+mod clients;
+mod whole_path;

@@ -1,0 +1,129 @@
+//! Other people's servers, set up for loopback.
+
+use std::net::SocketAddr;
+use std::process::Command;
+
+use crate::{Process, Site, free_address, stdout};
+
+/// A server and its ports.
+pub struct Peer {
+    pub process: Process,
+    pub dns: SocketAddr,
+    pub dot: SocketAddr,
+    pub doh: SocketAddr,
+}
+
+/// Fails unless loopback is the only interface, since peers' defaults reach for the Internet.
+pub fn require_isolation() {
+    let devices = std::fs::read_to_string("/proc/net/dev").unwrap();
+    let routes = std::fs::read_to_string("/proc/net/route").unwrap();
+    assert!(
+        routes.lines().skip(1).all(|route| route.starts_with("lo\t")),
+        "run this through tests/isolated\n{devices}"
+    );
+}
+
+/// NSD with those zones, each a name and a file in the site's folder.
+pub fn nsd(site: &Site, addresses: &[SocketAddr], zones: &[(&str, &str)]) -> Process {
+    require_isolation();
+    let name = format!("nsd-{}-{}", addresses[0].ip(), addresses[0].port());
+    let folder = site.folder().display();
+    let mut config = format!(
+        "remote-control:\n control-enable: no\nserver:\n username: \"\"\n database: \"\"\n pidfile: \"\"\n zonesdir: \"{folder}\"\n \
+         xfrdfile: \"\"\n xfrdir: \"{folder}\"\n zonelistfile: \"{name}.list\"\n rrl-ratelimit: 0\n rrl-whitelist-ratelimit: 0\n tcp-count: 1000\n"
+    );
+    config.extend(
+        addresses
+            .iter()
+            .map(|address| format!(" ip-address: {}@{}\n", address.ip(), address.port())),
+    );
+    config.extend(
+        zones
+            .iter()
+            .map(|(zone, file)| format!("zone:\n name: \"{zone}\"\n zonefile: \"{file}\"\n")),
+    );
+    let config = site.write(&format!("{name}.conf"), config);
+    Process::listening(
+        Command::new("nsd").args(["-d", "-c"]).arg(config),
+        &site.path(&format!("{name}.log")),
+        addresses[0],
+    )
+}
+
+/// Unbound on one thread; `settings` continue its `server:` clause.
+pub fn unbound(site: &Site, settings: &str) -> Peer {
+    require_isolation();
+    let [dns, dot, doh] = [(); 3].map(|()| free_address());
+    let (folder, port, tls, https) = (site.folder().display(), dns.port(), dot.port(), doh.port());
+    let config = format!(
+        "remote-control:\n control-enable: yes\n control-interface: \"{folder}/unbound-{port}.control\"\n\
+         server:\n interface: 127.0.0.1@{port}\n interface: 127.0.0.1@{tls}\n interface: 127.0.0.1@{https}\n\
+         tls-port: {tls}\n https-port: {https}\n tls-service-key: server.key\n tls-service-pem: server.pem\n\
+         directory: \"{folder}\"\n username: \"\"\n chroot: \"\"\n pidfile: \"\"\n use-syslog: no\n do-ip6: no\n\
+         do-not-query-localhost: no\n local-zone: test. nodefault\n incoming-num-tcp: 1000\n\
+         tcp-idle-timeout: 120000\n so-rcvbuf: 4m\n msg-cache-size: 64m\n rrset-cache-size: 128m\n{settings}\n"
+    );
+    let config = site.write(&format!("unbound-{port}.conf"), config);
+    let process = Process::listening(
+        Command::new("unbound").args(["-d", "-c"]).arg(config),
+        &site.path("unbound.log"),
+        dns,
+    );
+    Peer { process, dns, dot, doh }
+}
+
+/// Unbound's own count of the queries that it has taken.
+pub fn unbound_queries(site: &Site, unbound: &Peer) -> u64 {
+    let stats =
+        stdout(&mut site.command(&format!(
+            "unbound-control -c unbound-{}.conf stats_noreset",
+            unbound.dns.port()
+        )));
+    stats.lines().find_map(|line| line.strip_prefix("total.num.queries=")).unwrap().parse().unwrap()
+}
+
+/// NSD serving `z.test` from that file, and an Unbound that asks it.
+pub fn unbound_over_nsd(site: &Site, zone_file: &str) -> (Process, Peer) {
+    let address = free_address();
+    let nsd = nsd(site, &[address], &[("z.test", zone_file)]);
+    let stub = format!(
+        "module-config: iterator\nstub-zone:\n name: z.test\n stub-addr: 127.0.0.1@{}",
+        address.port()
+    );
+    (nsd, unbound(site, &stub))
+}
+
+/// dnsdist at its best, and where its metrics are.
+pub fn dnsdist(site: &Site, upstream: SocketAddr) -> (Peer, SocketAddr) {
+    require_isolation();
+    let [dns, dot, doh, metrics] = [(); 4].map(|()| free_address());
+    let config = format!(
+        "setSecurityPollSuffix('')\nsetLocal('{dns}', {{maxInFlight=1000, tcpListenQueueSize=4096}})\n\
+         addTLSLocal('{dot}', 'server.pem', 'server.key', {{maxInFlight=1000, tcpListenQueueSize=4096}})\n\
+         addDOHLocal('{doh}', 'server.pem', 'server.key', '/dns-query', {{idleTimeout=120, tcpListenQueueSize=4096}})\n\
+         newServer({{address='{upstream}', maxInFlight=1000}}):setUp()\ngetPool(''):setCache(newPacketCache(200000))\n\
+         setTCPRecvTimeout(120)\nsetMaxTCPClientThreads(1)\nsetMaxTCPQueuedConnections(0)\n\
+         webserver('{metrics}')\nsetWebserverConfig({{statsRequireAuthentication=false}})\n"
+    );
+    site.write("dnsdist.conf", config);
+    let mut command = site.command("dnsdist --supervised --disable-syslog -C dnsdist.conf");
+    (
+        Peer {
+            process: Process::listening(&mut command, &site.path("dnsdist.log"), metrics),
+            dns,
+            dot,
+            doh,
+        },
+        metrics,
+    )
+}
+
+/// doh-proxy as a DoH server and ODoH target.
+pub fn doh_proxy(site: &Site, upstream: SocketAddr) -> (Process, SocketAddr) {
+    require_isolation();
+    let address = free_address();
+    let line = format!(
+        "doh-proxy -H localhost -l {address} -u {upstream} -c 10000 -C 256 -O -i server.pem -I server.key"
+    );
+    (Process::listening(&mut site.command(&line), &site.path("doh-proxy.log"), address), address)
+}

@@ -1,0 +1,123 @@
+use std::ffi::OsStr;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::eventually;
+
+/// One of Oblique's programs, from the build that is running.
+pub fn program(name: &str) -> Command {
+    Command::new(std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name))
+}
+
+/// Runs a command to its end: the exit status, stdout and stderr.
+pub fn output(command: &mut Command) -> (i32, String, String) {
+    let done = command
+        .stdin(Stdio::null())
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    (done.status.code().unwrap_or(-1), text(&done.stdout), text(&done.stderr))
+}
+
+/// The stdout of a command that must succeed.
+#[track_caller]
+pub fn stdout(command: &mut Command) -> String {
+    let (status, stdout, stderr) = output(command);
+    assert_eq!(status, 0, "{command:?}\n{stdout}\n{stderr}");
+    stdout
+}
+
+/// A child that ends with its owner. Its output is shown if the test fails.
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn start(command: &mut Command, log: &Path) -> Self {
+        let file = File::options().create(true).append(true).open(log).unwrap();
+        command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file);
+        let child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        Self { child, log: log.to_owned() }
+    }
+
+    /// Starts it and waits until it takes TCP connections at `address`.
+    pub fn listening(command: &mut Command, log: &Path, address: std::net::SocketAddr) -> Self {
+        let mut process = Self::start(command, log);
+        eventually(&format!("{:?} to listen", OsStr::new(command.get_program())), || {
+            assert!(process.child.try_wait().unwrap().is_none(), "{command:?} has exited");
+            std::net::TcpStream::connect(address).is_ok()
+        });
+        process
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    /// Sends `TERM`, `INT`, `HUP`, `STOP`, `CONT` or `KILL`.
+    pub fn signal(&self, name: &str) {
+        let signal = match name {
+            "TERM" => Signal::TERM,
+            "INT" => Signal::INT,
+            "HUP" => Signal::HUP,
+            "STOP" => Signal::STOP,
+            "CONT" => Signal::CONT,
+            "KILL" => Signal::KILL,
+            _ => panic!("no signal {name}"),
+        };
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        eventually("an exit", || self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap()
+    }
+
+    /// User and system time so far, in seconds.
+    pub fn cpu(&self) -> f64 {
+        let tasks = std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+        let on_cpu = |task: std::fs::DirEntry| {
+            std::fs::read_to_string(task.path().join("schedstat"))
+                .ok()?
+                .split(' ')
+                .next()?
+                .parse::<f64>()
+                .ok()
+        };
+        tasks.filter_map(on_cpu).sum::<f64>() / 1e9
+    }
+
+    /// Resident memory, in bytes.
+    pub fn memory(&self) -> f64 {
+        let statm = std::fs::read_to_string(format!("/proc/{}/statm", self.pid())).unwrap();
+        statm.split(' ').nth(1).unwrap().parse::<f64>().unwrap() * rustix::param::page_size() as f64
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- {}\n{}", self.log.display(), self.log());
+        }
+        if self.child.try_wait().is_ok_and(|status| status.is_none()) {
+            // Asked first, so that a server takes its own children with it.
+            self.signal("TERM");
+            for _ in 0..100 {
+                if self.child.try_wait().is_ok_and(|status| status.is_some()) {
+                    return;
+                }
+                crate::sleep_ms(5);
+            }
+            let _ = self.child.kill();
+            let _ = self.child.wait();
+        }
+    }
+}

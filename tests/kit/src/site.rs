@@ -1,0 +1,187 @@
+//! A folder with an authority, in which Oblique's daemons run.
+
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::{Pki, Process, free_address, program, web};
+
+/// Every target serves this.
+pub const ZONE: &str = "$ORIGIN z.test.\n$TTL 300\n@ SOA ns me 1 1h 1h 1w 60\n@ NS ns\nns A 192.0.2.53\n\
+                        www A 192.0.2.1\n*.any A 192.0.2.2\n";
+
+pub struct Site {
+    pub pki: Pki,
+    folder: TempDir,
+}
+
+/// A running daemon.
+pub struct Daemon {
+    pub process: Process,
+    /// HTTPS, or plain DNS for a stub.
+    pub address: SocketAddr,
+    /// A target's DoT.
+    pub dot: SocketAddr,
+    pub metrics: SocketAddr,
+    pub config: PathBuf,
+    program: &'static str,
+}
+
+impl Default for Site {
+    fn default() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let site = Self { pki: Pki::new(folder.path()), folder };
+        site.write("z.zone", ZONE);
+        site
+    }
+}
+
+impl Site {
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        std::fs::write(self.path(name), contents).unwrap();
+        self.path(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// One of our programs, to be run in this folder. Arguments are split at spaces outside
+    /// single quotes.
+    pub fn command(&self, line: &str) -> Command {
+        let pieces = line.split('\'').enumerate();
+        let mut words = pieces.flat_map(|(index, piece)| match index % 2 {
+            0 => piece.split_whitespace().collect(),
+            _ => vec![piece],
+        });
+        let name = words.next().unwrap();
+        let mut command =
+            if name.starts_with("oblique") { program(name) } else { Command::new(name) };
+        command.args(words).current_dir(self.folder());
+        command
+    }
+
+    /// `settings` are dotted keys, one a line, that override the defaults.
+    pub fn target(&self, settings: &str) -> Daemon {
+        let (address, dot) = (free_address(), free_address());
+        let defaults = format!(
+            "state-dir = 'state{}'\ndoh.listen = '{address}'\ndot.listen = '{dot}'\nresolver.zones = 'z.zone'\n\
+             resolver.forward = '{}'\n{TLS}",
+            address.port(),
+            free_address(),
+        );
+        self.daemon("oblique-target", address, dot, &defaults, settings)
+    }
+
+    /// A proxy that may reach those servers.
+    pub fn proxy(&self, targets: &[SocketAddr], settings: &str) -> Daemon {
+        let address = free_address();
+        let allow: Vec<_> =
+            targets.iter().map(|target| format!("localhost:{}", target.port())).collect();
+        let defaults = format!(
+            "https.listen = '{address}'\ntargets.allow = {allow:?}\ntargets.ca = 'ca.pem'\n{TLS}"
+        );
+        self.daemon("oblique-proxy", address, address, &defaults, settings)
+    }
+
+    /// A stub that pairs each of those proxies with each of those targets.
+    pub fn stub(&self, proxies: &[SocketAddr], targets: &[SocketAddr], settings: &str) -> Daemon {
+        let address = free_address();
+        let parties = |servers: &[SocketAddr]| {
+            let party =
+                |server: &SocketAddr| format!("{{url = 'https://localhost:{}'}}", server.port());
+            servers.iter().map(party).collect::<Vec<_>>().join(", ")
+        };
+        let defaults = format!(
+            "ca = 'ca.pem'\ndns.listen = '{address}'\nroutes.allow-same-operator = true\nproxy = [{}]\ntarget = [{}]",
+            parties(proxies),
+            parties(targets),
+        );
+        self.daemon("oblique-client", address, address, &defaults, settings)
+    }
+
+    /// A target, a proxy and a stub, each with its settings.
+    pub fn chain(&self, [target, proxy, stub]: [&str; 3]) -> [Daemon; 3] {
+        let target = self.target(target);
+        let proxy = self.proxy(&[target.address], proxy);
+        let stub = self.stub(&[proxy.address], &[target.address], stub);
+        [target, proxy, stub]
+    }
+
+    /// A setting with nothing after its `=` removes the default.
+    fn daemon(
+        &self,
+        name: &'static str,
+        address: SocketAddr,
+        dot: SocketAddr,
+        defaults: &str,
+        settings: &str,
+    ) -> Daemon {
+        let metrics = free_address();
+        let key = |line: &str| line.split('=').next().unwrap().trim().to_owned();
+        let kept = defaults
+            .lines()
+            .filter(|line| !settings.lines().any(|setting| key(setting) == key(line)));
+        let lines: Vec<_> =
+            kept.chain(settings.lines().filter(|line| !line.trim_end().ends_with('='))).collect();
+        let text = format!("service.metrics = '{metrics}'\n{}\n", lines.join("\n"));
+        let config = self.write(&format!("{name}-{}.toml", address.port()), text);
+        Daemon {
+            process: Daemon::launch(name, &config, metrics),
+            address,
+            dot,
+            metrics,
+            config,
+            program: name,
+        }
+    }
+}
+
+impl Daemon {
+    fn launch(name: &str, config: &Path, metrics: SocketAddr) -> Process {
+        Process::listening(
+            program(name).arg("--config").arg(config),
+            &config.with_extension("log"),
+            metrics,
+        )
+    }
+
+    pub fn kill(&mut self) {
+        self.process.signal("KILL");
+        self.process.wait();
+    }
+
+    /// Starts it again once it has exited.
+    pub fn start_again(&mut self) {
+        self.process = Self::launch(self.program, &self.config, self.metrics);
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("https://localhost:{}{path}", self.address.port())
+    }
+
+    pub fn metric(&self, selector: &str) -> f64 {
+        web::metric(self.metrics, selector)
+    }
+}
+
+impl Deref for Daemon {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+const TLS: &str = "tls.certificate = 'server.pem'\ntls.key = 'server.key'";

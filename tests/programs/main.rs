@@ -1,0 +1,11 @@
+//! The real programs, run as a user would run them, against each other and scripted servers.
+
+mod configs;
+mod connections;
+mod demo;
+mod forwarding;
+mod oblivious_path;
+mod proxy;
+mod sealing;
+mod stub;
+mod target;
