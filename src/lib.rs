@@ -43,3 +43,8 @@ pub fn toolbox() -> ExitCode {
 pub fn daemon<D: Daemon + Parser>() -> ExitCode {
     finish(run(&D::parse()))
 }
+
+/// Runs the load tester.
+pub fn load_tester() -> ExitCode {
+    finish(oblique_loadtest::run(&oblique_loadtest::Args::parse()))
+}

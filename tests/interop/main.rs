@@ -1,4 +1,5 @@
 //! Oblique against programs that we did not write. Run by `just interop`, in a network namespace.
 
 mod clients;
+mod load;
 mod whole_path;

@@ -4,6 +4,8 @@ mod configs;
 mod connections;
 mod demo;
 mod forwarding;
+mod load_commands;
+mod load_runs;
 mod oblivious_path;
 mod proxy;
 mod sealing;

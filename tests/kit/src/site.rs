@@ -72,6 +72,15 @@ impl Site {
         command
     }
 
+    /// The JSON that `oblique-loadtest` prints for a command that must succeed.
+    #[track_caller]
+    pub fn load_test(&self, arguments: &str) -> serde_json::Value {
+        serde_json::from_str(&crate::stdout(
+            &mut self.command(&format!("oblique-loadtest {arguments} --json")),
+        ))
+        .unwrap()
+    }
+
     /// `settings` are dotted keys, one a line, that override the defaults.
     pub fn target(&self, settings: &str) -> Daemon {
         let (address, dot) = (free_address(), free_address());

@@ -1,0 +1,83 @@
+//! What `plan` predicts from a calibration, beside what a different, mixed workload then uses.
+
+use std::net::SocketAddr;
+
+use oblique_testkit::{Process, Site, number, peers};
+
+use crate::{Scorecard, load_test, pin};
+
+pub(crate) fn run(card: &mut Scorecard) {
+    let site = Site::default();
+    let (_nsd, unbound) = peers::unbound_over_nsd(&site, "z.zone");
+    predict(card, &site, "oblique-target", || {
+        let forward = format!("resolver.zones =\nresolver.forward = '{}'", unbound.dns);
+        let target = site.target(&format!(
+            "{forward}\nservice.workers = 1\ndoh.idle-timeout = '2m'\ndot.idle-timeout = '2m'"
+        ));
+        (target.process, target.dot, target.address)
+    });
+    predict(card, &site, "dnsdist", || {
+        let (dnsdist, _) = peers::dnsdist(&site, unbound.dns);
+        (dnsdist.process, dnsdist.dot, dnsdist.doh)
+    });
+}
+
+fn predict(
+    card: &mut Scorecard,
+    site: &Site,
+    name: &str,
+    start: impl Fn() -> (Process, SocketAddr, SocketAddr),
+) {
+    let common = |server: &Process| {
+        pin(site, server);
+        format!("--ca ca.pem --domain any.z.test --server-pid {}", server.pid())
+    };
+    let (server, dot, doh) = start();
+    let calibration = load_test(
+        site,
+        &format!("run -s {dot},{doh} -m dot,doh {} --queries 200 -o costs.json", common(&server)),
+    );
+    for lane in calibration["lanes"].as_array().unwrap() {
+        let [query, setup, bytes] = ["query_cpu_us", "full_setup_cpu_us", "connection_bytes"]
+            .map(|cost| number(lane, &format!("/costs/{cost}")));
+        println!(
+            "        {name} {}: {query:.1} µs a query, {setup:.0} µs a set-up, {:.1} KiB a connection",
+            lane["mode"],
+            bytes / 1024.0
+        );
+    }
+    drop(server);
+
+    // A quarter of a query a second is too slow to reach steady state in a benchmark.
+    let plan = site.load_test("plan costs.json --subscribers 3000 --fixed-rate 0.7 --idle-timeout 2m --mix firefox=5,stubby=2,fritzbox=2,pfsense=1");
+    let (server, dot, doh) = start();
+    let mix = format!(
+        "-s {doh},{dot},{dot},{dot} --profile firefox,stubby,fritzbox,pfsense --weight 5,2,2,1"
+    );
+    let run = load_test(
+        site,
+        &format!(
+            "run {mix} {} -c 3000 -Q 2100 --poisson -l 30 --calibration-time 0",
+            common(&server)
+        ),
+    );
+
+    // Each client's first query opens a connection, which steady state would have had already.
+    let extra_setups = number(&run, "/total/connections")
+        / number(&run, "/seconds")
+        / number(&plan, "/connections_per_second")
+        - 1.0;
+    let cores = number(&run, "/server/cpu_seconds") / number(&run, "/seconds");
+    let memory = number(&calibration, "/lanes/0/costs/base_bytes") + number(&plan, "/memory_bytes");
+    for (what, predicted, measured) in [
+        ("cores", number(&plan, "/cpu_cores"), cores),
+        ("MiB", memory / 1_048_576.0, number(&run, "/server/resident_bytes_peak") / 1_048_576.0),
+    ] {
+        let error = 100.0 * (predicted / measured - 1.0);
+        card.check(error.abs() <= 15.0, format_args!("{name}: predicted {predicted:.3} {what}, measured {measured:.3}: {error:+.1}% (within 15%)"));
+    }
+    println!(
+        "        {name}: the run had {:.0}% more set-ups than steady state",
+        100.0 * extra_setups
+    );
+}

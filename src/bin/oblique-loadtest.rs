@@ -1,0 +1,5 @@
+//! The load tester.
+
+fn main() -> std::process::ExitCode {
+    oblique::load_tester()
+}

@@ -1,0 +1,202 @@
+//! `oblique-loadtest run` against servers that count for themselves.
+
+use oblique_testkit::dns::Fake;
+use oblique_testkit::{
+    Process, Site, assert_has, eventually, free_address, number, output, sleep_ms,
+};
+use serde_json::Value;
+
+/// Sent, answered, timed out, failed and not sent, which must account for all that was scheduled.
+fn counts(run: &Value) -> [f64; 5] {
+    let counts = ["sent", "answered", "timed_out", "failed", "not_sent"]
+        .map(|count| number(run, &format!("/total/{count}")));
+    assert_eq!(number(run, "/total/scheduled"), counts[1..].iter().sum::<f64>());
+    counts
+}
+
+#[test]
+fn an_open_loop_keeps_its_schedule_however_slow_the_server() {
+    let (site, server) =
+        (Site::default(), Fake::new(|seen| Some((2000, seen.reply([192, 0, 2, 7], 60)))));
+    let run = site.load_test(&format!("run -s 127.0.0.1 -p {} -Q 100 -l 5", server.address.port()));
+    assert_eq!((counts(&run), server.seen().len()), ([500.0, 500.0, 0.0, 0.0, 0.0], 500));
+    assert!(run["series"].as_array().unwrap().iter().all(|second| second["scheduled"] == 100));
+    assert!(number(&run, "/total/latency/p50_ms") >= 2000.0);
+}
+
+#[test]
+fn a_stall_shows_in_p99_and_timeouts_stand_beside_it() {
+    let site = Site::default();
+    let target = site.target("");
+    let line = format!(
+        "oblique-loadtest run -s tls://{} --ca ca.pem --domain any.z.test -Q 100 -l 3 -t 0.8 --max-p99 500ms -o r.json",
+        target.dot
+    );
+    let mut tester = Process::start(&mut site.command(&line), &site.path("out"));
+    eventually("load", || target.metric("oblique_queries_total") > 20.0);
+    target.signal("STOP");
+    sleep_ms(1000);
+    target.signal("CONT");
+    assert_eq!(tester.wait().code(), Some(1));
+    let run: Value = serde_json::from_str(&site.read("r.json")).unwrap();
+    let [sent, _, timed_out, ..] = counts(&run);
+    assert!(timed_out >= 10.0 && number(&run, "/total/latency/p99_ms") > 600.0);
+    assert_has!(tester.log(), format!("({timed_out} timed out)"), "over --max-p99");
+    assert_eq!(sent, target.metric("oblique_queries_total"));
+}
+
+#[test]
+fn the_server_counts_the_handshakes_that_were_planned() {
+    let site = Site::default();
+    for (mode, resume, expected) in [
+        ("dot", "", [20.0, 0.0]),
+        ("dot", "--resume", [5.0, 15.0]),
+        ("doh", "--resume", [5.0, 15.0]),
+        ("doh1", "", [20.0, 0.0]),
+    ] {
+        let target = site.target("");
+        let address = if mode == "dot" { target.dot } else { target.address };
+        let run = site.load_test(&format!("run -s {address} -m {mode} --ca ca.pem --domain any.z.test -c 5 --queries 60 --queries-per-connection 3 {resume}"));
+        assert_eq!(
+            ["full", "resumed"].map(|kind| target.metric(&format!("handshakes_total {kind}"))),
+            expected
+        );
+        assert_eq!(
+            ["full", "resumed"].map(|kind| number(&run, &format!("/total/{kind}_handshakes"))),
+            expected
+        );
+        let timed = |step| number(&run, &format!("/lanes/0/timings/{step}/count"));
+        assert_eq!(["connect", "first_query", "later_query"].map(timed), [20.0, 20.0, 40.0]);
+    }
+}
+
+#[test]
+fn transports_mix_by_weight_and_nothing_is_lost_to_closing_connections() {
+    let site = Site::default();
+    let target = site.target("doh.max-queries = 20\ndot.max-queries = 20");
+    let (dot, doh) = (target.dot, target.address);
+    let run = site.load_test(&format!("run -s {dot},{doh},{doh} -m dot,doh,odoh --weight 2,1,1 --ca ca.pem --domain any.z.test -c 4 -q 200 --queries 2000"));
+    assert_eq!(counts(&run), [2000.0, 2000.0, 0.0, 0.0, 0.0]);
+    assert_eq!(
+        ["\"dot\"", "\"doh\"", "\"odoh\""]
+            .map(|label| target.metric(&format!("oblique_queries_total {label}"))),
+        [1000.0, 500.0, 500.0]
+    );
+}
+
+#[test]
+fn odoh_is_sealed_afresh_unless_presealed_and_follows_a_rotation() {
+    let site = Site::default();
+    let (target, rotating) =
+        (site.target(""), site.target("odoh.rotate-every = '2s'\nodoh.overlap = '0s'"));
+    let proxy = site.proxy(&[target.address], "");
+    let common = "--ca ca.pem --domain any.z.test";
+    for (flags, seals) in [("", 300.0), ("--presealed", 100.0)] {
+        let run = site.load_test(&format!(
+            "run -s {} --proxy {} {common} --queries 300 {flags}",
+            target.url(""),
+            proxy.url("")
+        ));
+        assert_eq!(
+            ["key_fetch", "seal", "open"]
+                .map(|step| number(&run, &format!("/lanes/0/timings/{step}/count"))),
+            [1.0, seals, 300.0]
+        );
+    }
+    assert_eq!(proxy.metric("requests_total query ok"), 600.0);
+    let run = site.load_test(&format!("run -s {} -m odoh {common} -Q 50 -l 4", rotating.address));
+    assert!(counts(&run)[1] == 200.0 && number(&run, "/lanes/0/timings/key_fetch/count") >= 2.0);
+}
+
+#[test]
+fn a_server_that_needs_sni_and_splits_its_replies_is_fully_counted() {
+    let site = Site::default();
+    let mut tls = site.pki.server();
+    let key = rustls::pki_types::pem::PemObject::from_pem_file(site.path("server.key")).unwrap();
+    let pair = rustls::sign::CertifiedKey::from_der(
+        vec![site.pki.certificate("server")],
+        key,
+        tls.crypto_provider(),
+    );
+    let mut by_name = rustls::server::ResolvesServerCertUsingSni::new();
+    by_name.add("target.test", pair.unwrap()).unwrap();
+    tls.cert_resolver = std::sync::Arc::new(by_name);
+    let server = Fake::start(Some(tls), |seen| {
+        let mut reply = seen.reply([192, 0, 2, 7], 60);
+        reply.edns = seen.message.edns.clone();
+        Some((0, reply))
+    });
+    let run = site.load_test(&format!(
+        "run -s tls://{} --sni target.test --ca ca.pem -c 3 --queries 900 -a 127.0.0.2,127.0.0.3",
+        server.address
+    ));
+    assert_eq!(counts(&run)[..2], [900.0, 900.0]);
+    assert_eq!(
+        server.seen().iter().filter(|seen| seen.from.ip().to_string() == "127.0.0.3").count(),
+        300
+    );
+}
+
+#[test]
+fn a_dead_server_gives_failure_and_valid_json() {
+    let site = Site::default();
+    for mode in ["udp", "tcp", "dot", "doh", "doh3", "doq", "odoh"] {
+        let (status, json, error) = output(&mut site.command(&format!(
+            "oblique-loadtest run -s {} -m {mode} -Q 50 -l 0.2 -t 0.3 --json",
+            free_address()
+        )));
+        let run: Value = serde_json::from_str(&json).unwrap();
+        assert_eq!(
+            (status, counts(&run)[1], &run["total"]["latency"]["p99_ms"]),
+            (1, 0.0, &Value::Null),
+            "{mode}"
+        );
+        assert_has!(error, "no query was answered");
+    }
+}
+
+#[test]
+fn ctrl_c_still_reports() {
+    let (site, server) = (Site::default(), Fake::resolver());
+    let line = format!(
+        "oblique-loadtest run -s {} --profile household -m tcp -c 40 -l 60 -o r.json",
+        server.address
+    );
+    let mut tester = Process::start(&mut site.command(&line), &site.path("out"));
+    eventually("load", || server.seen().len() > 3);
+    tester.signal("INT");
+    assert!(tester.wait().success());
+    let run: Value = serde_json::from_str(&site.read("r.json")).unwrap();
+    assert_eq!((&run["interrupted"], counts(&run)[0]), (&true.into(), server.seen().len() as f64));
+}
+
+#[test]
+fn a_generator_that_cannot_keep_up_says_so() {
+    let (site, server) = (Site::default(), Fake::resolver());
+    let run =
+        site.load_test(&format!("run -s {} -Q 5000000 --queries 300000 -q 50", server.address));
+    assert!(counts(&run)[4] > 0.0);
+    assert_has!(run["generator_limited"], "late");
+}
+
+#[test]
+fn limits_and_bad_lines_are_named_before_anything_is_sent() {
+    let (site, server) = (Site::default(), Fake::resolver());
+    site.write("names", "a.test A\nb.test NOPE\n");
+    let run = format!(
+        "{} run -s tcp://{}",
+        oblique_testkit::program("oblique-loadtest").get_program().display(),
+        server.address
+    );
+    for (line, status, cause) in [
+        (format!("sh -c 'ulimit -n 100; exec {run} -c 500'"), 1, "ulimit -n"),
+        (format!("{run} -c 70000"), 1, "ip_local_port_range"),
+        (format!("{run} -d names"), 1, "names:2: \"NOPE\" is not a record type"),
+        ("oblique-loadtest run".to_owned(), 2, "--server"),
+    ] {
+        let (found, _, error) = output(&mut site.command(&line));
+        assert_eq!(found, status, "{error}");
+        assert_has!(error, cause);
+    }
+    assert!(server.seen().is_empty());
+}
