@@ -19,6 +19,8 @@ enum Command {
     Demo(demo::Args),
     /// Look a name up over ODoH, DoH, DoT, DoQ or plain DNS
     Query(Box<query::Args>),
+    /// Wrap a target's private keys under geographic policies
+    Keys(oblique_keys::cli::Args),
     // The demo starts the daemons through these, since `cargo run` builds one program.
     #[command(hide = true)]
     Client(oblique_client::Args),
@@ -33,6 +35,7 @@ pub fn toolbox() -> ExitCode {
     finish(match Command::parse() {
         Command::Demo(args) => demo::run(&args),
         Command::Query(args) => query::run(&args),
+        Command::Keys(args) => oblique_keys::cli::run(&args),
         Command::Client(args) => run(&args),
         Command::Proxy(args) => run(&args),
         Command::Target(args) => run(&args),

@@ -84,7 +84,7 @@ pub(crate) fn run(card: &mut Scorecard) {
     for (mode, address) in [("dot", target.dot), ("doh", target.address)] {
         let run = load_test(
             &site,
-            &format!("run -s {address} -m {mode} --ca ca.pem -d names -c 15000 --think 10s -l 20"),
+            &format!("run -s {address} -m {mode} --ca ca.pem -d names -c 15000 --think 15s -l 32"),
         );
         let (opened, answered) =
             (number(&run, "/total/connections"), number(&run, "/total/answered"));

@@ -1,7 +1,9 @@
 //! Oblique beside its peers, in one run: `just bench [SECTION]`. Servers run on core 0 and
 //! generators on core 1.
 
+mod abe;
 mod generator;
+mod keys;
 mod plan;
 
 use std::process::ExitCode;
@@ -26,7 +28,12 @@ type Section = fn(&mut Scorecard);
 fn main() -> ExitCode {
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let sections: &[(&str, Section)] = &[("generator", generator::run), ("plan", plan::run)];
+    let sections: &[(&str, Section)] = &[
+        ("generator", generator::run),
+        ("plan", plan::run),
+        ("abe", abe::run),
+        ("keys", keys::run),
+    ];
     let mut card = Scorecard::default();
     for (name, run) in sections
         .iter()

@@ -48,8 +48,8 @@ fn predict(
     }
     drop(server);
 
-    // A quarter of a query a second is too slow to reach steady state in a benchmark.
-    let plan = site.load_test("plan costs.json --subscribers 3000 --fixed-rate 0.7 --idle-timeout 2m --mix firefox=5,stubby=2,fritzbox=2,pfsense=1");
+    // Light enough for either server to carry on one core.
+    let plan = site.load_test("plan costs.json --subscribers 3000 --fixed-rate 0.3 --idle-timeout 2m --mix firefox=5,stubby=2,fritzbox=2,pfsense=1");
     let (server, dot, doh) = start();
     let mix = format!(
         "-s {doh},{dot},{dot},{dot} --profile firefox,stubby,fritzbox,pfsense --weight 5,2,2,1"
@@ -57,7 +57,7 @@ fn predict(
     let run = load_test(
         site,
         &format!(
-            "run {mix} {} -c 3000 -Q 2100 --poisson -l 30 --calibration-time 0",
+            "run {mix} {} -c 3000 -Q 900 --poisson -l 90 --calibration-time 0",
             common(&server)
         ),
     );

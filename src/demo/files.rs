@@ -14,6 +14,8 @@ use toml::toml;
 
 use super::Args;
 
+pub(super) const POLICY: &str = "region: EU and not country: FR";
+
 pub(super) struct Layout {
     pub(super) folder: PathBuf,
     ports: [u16; 7],
@@ -32,13 +34,13 @@ pub(super) enum Port {
 }
 
 impl Layout {
-    pub(super) fn create(folder: &Path, args: &Args) -> Result<Self, Failure> {
+    pub(super) async fn create(folder: &Path, args: &Args) -> Result<Self, Failure> {
         std::fs::create_dir_all(folder).context(folder.display())?;
         // Ports first: a demo that is running in this folder keeps its files.
         let layout =
             Self { folder: std::path::absolute(folder)?, ports: free_ports(args.port_base)? };
         let _ = std::fs::remove_file(layout.file("endpoints.json"));
-        layout.write_certificates()?;
+        layout.write_certificates().await?;
         layout.write_configs(args)?;
         Ok(layout)
     }
@@ -85,7 +87,7 @@ impl Layout {
     }
 
     /// The authority's key is never saved, so trusting it later risks nothing else.
-    fn write_certificates(&self) -> Result<(), Failure> {
+    async fn write_certificates(&self) -> Result<(), Failure> {
         let mut authority = CertificateParams::default();
         authority.distinguished_name.push(DnType::CommonName, "Oblique demo CA");
         authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -101,12 +103,30 @@ impl Layout {
                 &self.file(&format!("{role}.pem")),
                 subject.signed_by(&*key, &authority)?.pem(),
             )?;
-            write_secret(
-                &self.file(&format!("{role}.key")),
-                zeroize::Zeroizing::new(key.serialize_pem()),
-            )?;
+            match role {
+                "proxy" => write_secret(
+                    &self.file("proxy.key"),
+                    zeroize::Zeroizing::new(key.serialize_pem()),
+                )?,
+                _ => self.wrap_target_keys(key.serialized_der()).await?,
+            }
         }
         Ok(())
+    }
+
+    /// The target plays a machine in Germany; its private keys are never on disk unwrapped.
+    async fn wrap_target_keys(&self, tls_key: &[u8]) -> Result<(), Failure> {
+        let folder = self.file("demo-keys");
+        if folder.exists() {
+            std::fs::remove_dir_all(&folder).context(folder.display())?;
+        }
+        oblique_keys::provision_one_machine(
+            &folder,
+            &[("country", "DE"), ("region", "EU")],
+            POLICY,
+            tls_key,
+        )
+        .await
     }
 
     fn write_configs(&self, args: &Args) -> Result<(), Failure> {
@@ -124,7 +144,7 @@ impl Layout {
         let allow = ["localhost", "127.0.0.1"].map(|host| format!("{host}:{target_port}")).to_vec();
 
         let target = toml! {
-            state-dir = "state"
+            state-dir = "demo-keys/state"
             [doh]
             listen = (at(Port::Target))
             idle-timeout = "120s"
@@ -133,7 +153,11 @@ impl Layout {
             idle-timeout = "120s"
             [tls]
             certificate = "target.pem"
-            key = "target.key"
+            [keys]
+            store = "demo-keys/store"
+            machine = "demo-keys/demo.machine.json"
+            odoh = "odoh"
+            tls = "tls"
             [resolver]
             zones = zones
             forward = forward

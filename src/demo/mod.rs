@@ -38,7 +38,7 @@ pub(crate) fn run(args: &Args) -> Result<(), Failure> {
     let folder = args.dir.as_deref().or(scratch.as_ref().map(|scratch| scratch.path()));
     oblique_service::runtime(Some(1))?.block_on(async {
         let mut signals = StopSignals::catch()?;
-        let layout = Layout::create(folder.unwrap_or(".".as_ref()), args)?;
+        let layout = Layout::create(folder.unwrap_or(".".as_ref()), args).await?;
         let mut children = Children::default();
         let outcome = tokio::select! {
             outcome = serve(args, &layout, &mut children) => outcome,

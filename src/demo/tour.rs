@@ -7,7 +7,7 @@ use oblique_service::{Context, Failure, print};
 use oblique_transport::client::{Error, ask_plain};
 use oblique_wire::{QueryStyle, Question};
 
-use super::files::{Layout, Port};
+use super::files::{Layout, POLICY, Port};
 
 pub(super) async fn resolve_and_explain(layout: &Layout) -> Result<(), Failure> {
     let question = Question::new(&NAME.parse()?, 1);
@@ -31,7 +31,8 @@ pub(super) async fn resolve_and_explain(layout: &Layout) -> Result<(), Failure> 
          The stub saw    who asked, and {NAME} A\n\
          The proxy saw   the stub's address, the target localhost:{target}, and sealed messages of\n\
          \x20               {up} and {down} bytes; never the name or the answer\n\
-         The target saw  {NAME} A, from the proxy's address; never the stub's"
+         The target saw  {NAME} A, from the proxy's address; never the stub's\n\n\
+         The target's private keys are wrapped under `{POLICY}`."
     ))
 }
 

@@ -2,13 +2,15 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use oblique_keys::Agent;
 use oblique_resolver::Resolver;
 use oblique_service::config::ConfigPath;
-use oblique_service::{Daemon, Failure, Flags, Settings, Shutdown};
-use oblique_transport::ServerUrl;
+use oblique_service::{Context, Daemon, Failure, Flags, Settings, Shutdown};
 use oblique_transport::server::{CertificateWatch, Server, TlsServer, Transport};
+use oblique_transport::{ServerUrl, pem};
 
 use crate::config::Config;
+use crate::odoh::{Keys, answer_fn};
 use crate::ring::Ring;
 use crate::web::Web;
 
@@ -44,9 +46,15 @@ pub struct Args {
 /// A target that is ready to start.
 pub struct Prepared {
     config: Config,
-    certificate: Arc<CertificateWatch>,
     resolver: Resolver,
-    ring: Ring,
+    certificate: Kept<Arc<CertificateWatch>>,
+    ring: Kept<Ring>,
+}
+
+/// A key in a file of its own, or the name of one in the key store.
+enum Kept<T> {
+    Plain(T),
+    Wrapped(String),
 }
 
 impl Daemon for Args {
@@ -77,21 +85,56 @@ impl Daemon for Args {
 
     fn prepare(config: Config) -> Result<Prepared, Failure> {
         config.query_path()?;
-        Ok(Prepared {
-            certificate: config.tls.load()?,
-            resolver: config.resolver.build(&config.cache)?,
-            ring: Ring::load(&config.state_dir()?, config.odoh)?,
-            config,
-        })
+        config.keys.iter().try_for_each(|keys| keys.check().context("[keys]"))?;
+        let keys = config.keys.clone().unwrap_or_default();
+        let certificate = match keys.tls {
+            Some(_) if config.tls.key.is_some() => {
+                return Err(Failure::new("give [tls] key or [keys] tls, not both"));
+            }
+            Some(name) => {
+                pem::certificates(config.tls.certificate()?).map(|_| Kept::Wrapped(name))?
+            }
+            None => Kept::Plain(config.tls.load()?),
+        };
+        let ring = match keys.odoh {
+            Some(_) if config.odoh.is_some() => {
+                return Err(Failure::new(
+                    "[odoh] does not apply to a wrapped key, whose schedule the authority sets",
+                ));
+            }
+            Some(name) => Kept::Wrapped(name),
+            None => Kept::Plain(Ring::load(&config.state_dir()?, config.odoh.unwrap_or_default())?),
+        };
+        Ok(Prepared { resolver: config.resolver.build(&config.cache)?, certificate, ring, config })
     }
 
     async fn start(prepared: Prepared, shutdown: &Shutdown) -> Result<(), Failure> {
         let Prepared { config, certificate, resolver, ring } = prepared;
-        let keys = ring.start(shutdown)?;
+        let server = Server::new(shutdown);
+        let agent = match &config.keys {
+            Some(keys) => Ok(Agent::start(
+                keys,
+                &config.state_dir()?,
+                answer_fn(&resolver),
+                &server,
+                shutdown,
+            )
+            .await?),
+            None => Err(Failure::new("a wrapped key needs [keys]")),
+        };
+        let keys = match ring {
+            Kept::Plain(ring) => Keys::Own(ring.start(shutdown)?),
+            Kept::Wrapped(name) => Keys::Wrapped(agent.clone()?, name),
+        };
+        let certificate = match certificate {
+            Kept::Plain(certificate) => certificate,
+            Kept::Wrapped(name) => {
+                CertificateWatch::new(config.tls.certificate()?, agent?.signing_source(&name))?
+            }
+        };
         certificate.keep_fresh(shutdown);
         let tls = TlsServer::new(certificate)?;
         let web = Web { path: config.query_path()?, resolver: resolver.clone(), keys };
-        let server = Server::new(shutdown);
         server.https(&config.doh, Transport::Doh, &tls, Arc::new(web))?;
         server.dot(&config.dot, &tls, Arc::new(resolver))?;
         server.admin(&config.service)

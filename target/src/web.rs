@@ -1,9 +1,7 @@
 //! The target's HTTP routes.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
-use arc_swap::ArcSwap;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE};
@@ -14,13 +12,12 @@ use oblique_transport::media;
 use oblique_transport::server::{HttpService, Transport, text_response};
 use oblique_wire::{Header, Query, Rcode, Rejection, ReplyStyle};
 
-use crate::odoh;
-use crate::ring::LiveKeys;
+use crate::odoh::Keys;
 
 pub(crate) struct Web {
     pub(crate) path: String,
     pub(crate) resolver: Resolver,
-    pub(crate) keys: Arc<ArcSwap<LiveKeys>>,
+    pub(crate) keys: Keys,
 }
 
 impl HttpService for Web {
@@ -33,7 +30,7 @@ impl HttpService for Web {
                 self.doh(request.body()).await
             }
             Method::POST if path == self.path && media::is(headers, media::ODOH) => {
-                sealed_response(odoh::answer(&self.keys, &self.resolver, request.body()).await)
+                sealed_response(self.keys.answer(&self.resolver, request.body()).await)
             }
             Method::POST if path == self.path => {
                 let expected = format!("Content-Type must be {} or {}", media::DNS, media::ODOH);
@@ -80,10 +77,11 @@ impl Web {
                 Ok(suite) => suite,
                 Err(error) => return text_response(StatusCode::BAD_REQUEST, &error.to_string()),
             };
-        let keys = self.keys.load();
-        let mut published = keys.families[0].public_keys();
+        let Some((mut published, seconds)) = self.keys.published() else {
+            return text_response(StatusCode::SERVICE_UNAVAILABLE, "there is no ODoH key");
+        };
         published.retain(|key| key.suite() == suite);
-        typed(PublicKey::encode_list(&published).into(), media::KEY_LIST, max_age(keys.max_age))
+        typed(PublicKey::encode_list(&published).into(), media::KEY_LIST, max_age(seconds))
     }
 }
 

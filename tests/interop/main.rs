@@ -1,5 +1,6 @@
 //! Oblique against programs that we did not write. Run by `just interop`, in a network namespace.
 
 mod clients;
+mod fleet;
 mod load;
 mod whole_path;

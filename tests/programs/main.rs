@@ -4,6 +4,7 @@ mod configs;
 mod connections;
 mod demo;
 mod forwarding;
+mod keys;
 mod load_commands;
 mod load_runs;
 mod oblivious_path;

@@ -47,6 +47,35 @@ impl From<AnswerSealer> for AnswerOpener {
 pub struct AnswerSealer(pub(crate) Session);
 
 impl AnswerSealer {
+    /// The DNS message that was asked.
+    pub fn query(&self) -> Result<&[u8], Error> {
+        self.0.query()
+    }
+
+    /// Lets another process answer. It tells nothing of the key or of any other query.
+    pub fn to_bytes(&self) -> Zeroizing<Vec<u8>> {
+        Zeroizing::new(
+            [&[self.0.cipher as u8], &self.0.secret[..], &self.0.query_plaintext].concat(),
+        )
+    }
+
+    /// Reads what [`Self::to_bytes`] wrote.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        let read = || {
+            let (cipher, rest) = bytes.split_first()?;
+            let cipher = crate::Suite::all()
+                .map(|suite| suite.cipher)
+                .find(|known| *known as u8 == *cipher)?;
+            let (secret, plaintext) = rest.split_first_chunk()?;
+            Some(Session {
+                cipher,
+                secret: Zeroizing::new(*secret),
+                query_plaintext: plaintext.to_vec().into(),
+            })
+        };
+        read().map(Self).ok_or(Error::Malformed("session"))
+    }
+
     /// Pads a DNS message of at most [`MAX_ANSWER_LEN`](crate::MAX_ANSWER_LEN) bytes to a multiple
     /// of 468, and seals it.
     pub fn seal(self, dns: &[u8]) -> Result<Vec<u8>, Error> {

@@ -253,7 +253,7 @@ impl Args {
                 needs.insert("open_connections", for_open / usable);
             }
             (None, Some(cores)) => {
-                drop(needs.insert("cpu", cores / self.cores.unwrap_or(USUAL_CORES) / usable))
+                needs.insert("cpu", cores / self.cores.unwrap_or(USUAL_CORES) / usable);
             }
             (None, None) => {
                 return Err(Failure::new(

@@ -127,3 +127,40 @@ pub fn doh_proxy(site: &Site, upstream: SocketAddr) -> (Process, SocketAddr) {
     );
     (Process::listening(&mut site.command(&line), &site.path("doh-proxy.log"), address), address)
 }
+
+/// The program that drives CIRCL, built from the shared folder.
+pub fn abe_oracle() -> std::path::PathBuf {
+    let program = crate::project().join(".build/abe-oracle");
+    stdout(
+        Command::new("go")
+            .args(["build", "-buildvcs=false", "-o"])
+            .arg(&program)
+            .current_dir(crate::shared("abe-oracle")),
+    );
+    program
+}
+
+/// etcd; with `is_secure`, it wants TLS, and then a login once [`etcdctl`] has enabled that.
+pub fn etcd(site: &Site, address: SocketAddr, is_secure: bool) -> Process {
+    require_isolation();
+    let url = format!("{}://{address}", if is_secure { "https" } else { "http" });
+    let tls = if is_secure {
+        "--cert-file server.pem --key-file server.key --trusted-ca-file ca.pem --client-cert-auth"
+    } else {
+        ""
+    };
+    let line = format!(
+        "etcd --data-dir etcd --listen-client-urls {url} --advertise-client-urls {url} --listen-peer-urls http://{} {tls}",
+        free_address()
+    );
+    let process = Process::listening(&mut site.command(&line), &site.path("etcd.log"), address);
+    crate::eventually("etcd", || process.log().matches("serving").count() > 0);
+    process
+}
+
+/// Runs etcdctl against a secure etcd, as root.
+pub fn etcdctl(site: &Site, address: SocketAddr, arguments: &str) -> String {
+    let flags =
+        format!("--endpoints https://{address} --cacert ca.pem --cert server.pem --key server.key");
+    stdout(site.command(&format!("etcdctl {flags} {arguments}")).env("ETCDCTL_API", "3"))
+}

@@ -12,6 +12,18 @@ pub struct Pki {
     authority: CertifiedIssuer<'static, KeyPair>,
 }
 
+struct Point<'a>(&'a [u8]);
+
+impl rcgen::PublicKeyData for Point<'_> {
+    fn der_bytes(&self) -> &[u8] {
+        self.0
+    }
+
+    fn algorithm(&self) -> &'static rcgen::SignatureAlgorithm {
+        &rcgen::PKCS_ECDSA_P256_SHA256
+    }
+}
+
 impl Pki {
     pub fn new(folder: &Path) -> Self {
         let mut params = CertificateParams::default();
@@ -37,10 +49,24 @@ impl Pki {
     ) {
         let names = ["localhost", "127.0.0.1", "::1", "proxy.test", "target.test"];
         let mut params = CertificateParams::new(names.map(String::from)).unwrap();
+        // etcd's gateway refuses a client certificate with a common name.
+        params.distinguished_name = rcgen::DistinguishedName::new();
+        params.distinguished_name.push(DnType::OrganizationName, "Test");
         adjust(&mut params);
         let certificate = params.signed_by(key, &self.authority).unwrap();
         std::fs::write(self.folder.join(format!("{name}.pem")), certificate.pem()).unwrap();
         std::fs::write(self.folder.join(format!("{name}.key")), key.serialize_pem()).unwrap();
+    }
+
+    /// A certificate for `localhost`, in PEM, for the P-256 key of a request.
+    pub fn sign_request(&self, request: &str) -> String {
+        let request =
+            rustls::pki_types::CertificateSigningRequestDer::from_pem_slice(request.as_bytes())
+                .unwrap();
+        // The point follows the header of a 66-byte BIT STRING.
+        let start = request.windows(4).position(|bytes| bytes == [3, 66, 0, 4]).unwrap() + 3;
+        let params = CertificateParams::new(["localhost".to_owned()]).unwrap();
+        params.signed_by(&Point(&request[start..][..65]), &self.authority).unwrap().pem()
     }
 
     pub fn certificate(&self, name: &str) -> CertificateDer<'static> {

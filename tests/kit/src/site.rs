@@ -72,6 +72,35 @@ impl Site {
         command
     }
 
+    /// What `oblique keys` prints for a command that must succeed.
+    #[track_caller]
+    pub fn keys(&self, arguments: &str) -> String {
+        crate::stdout(&mut self.command(&format!("oblique keys {arguments}")))
+    }
+
+    /// A target on the wrapped keys `odoh` and `tls`, which other machines can reach.
+    pub fn fleet_target(&self, machine: &str, settings: &str) -> Daemon {
+        let defaults = format!(
+            "tls.key =\nkeys.store = 'store'\nkeys.machine = '{machine}.machine.json'\nkeys.odoh = 'odoh'\nkeys.tls = 'tls'\n\
+             keys.listen = '{}'\nstate-dir = 'state-{machine}'",
+            free_address()
+        );
+        self.target(&overridden(&defaults, settings).join("\n"))
+    }
+
+    /// The key process of a machine, at `MACHINE.sock`.
+    pub fn key_process(&self, machine: &str) -> Process {
+        let log = self.write(&format!("{machine}-keys.log"), "");
+        let process = Process::start(
+            &mut self.command(&format!(
+                "oblique keys serve --machine {machine}.machine.json --socket {machine}.sock"
+            )),
+            &log,
+        );
+        crate::eventually("the key process", || process.log().contains("ready"));
+        process
+    }
+
     /// The JSON that `oblique-loadtest` prints for a command that must succeed.
     #[track_caller]
     pub fn load_test(&self, arguments: &str) -> serde_json::Value {
@@ -138,12 +167,8 @@ impl Site {
         settings: &str,
     ) -> Daemon {
         let metrics = free_address();
-        let key = |line: &str| line.split('=').next().unwrap().trim().to_owned();
-        let kept = defaults
-            .lines()
-            .filter(|line| !settings.lines().any(|setting| key(setting) == key(line)));
-        let lines: Vec<_> =
-            kept.chain(settings.lines().filter(|line| !line.trim_end().ends_with('='))).collect();
+        let mut lines = overridden(defaults, settings);
+        lines.retain(|line| !line.trim_end().ends_with('='));
         let text = format!("service.metrics = '{metrics}'\n{}\n", lines.join("\n"));
         let config = self.write(&format!("{name}-{}.toml", address.port()), text);
         Daemon {
@@ -155,6 +180,15 @@ impl Site {
             program: name,
         }
     }
+}
+
+fn overridden<'a>(defaults: &'a str, settings: &'a str) -> Vec<&'a str> {
+    let key = |line: &'a str| line.split('=').next().unwrap().trim();
+    defaults
+        .lines()
+        .filter(|line| !settings.lines().any(|setting| key(setting) == key(line)))
+        .chain(settings.lines())
+        .collect()
 }
 
 impl Daemon {

@@ -75,7 +75,7 @@ pub fn metric(server: SocketAddr, selector: &str) -> f64 {
     let lines = text.lines().filter(|line| {
         !line.starts_with('#') && selector.split(' ').all(|word| line.contains(word))
     });
-    lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    lines.map(|line| line.split_whitespace().last().unwrap().parse::<f64>().unwrap()).sum()
 }
 
 /// A scripted HTTPS server. The script may block. CONNECT is honoured, to loopback alone.

@@ -10,6 +10,7 @@ use arc_swap::ArcSwap;
 use oblique_service::config::ConfigPath;
 use oblique_service::metrics::{IntGauge, gauges};
 use oblique_service::{Context, Failure, Shutdown};
+use rustls::pki_types::CertificateDer;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::{CertifiedKey, SigningKey};
 use serde::Deserialize;
@@ -51,8 +52,8 @@ impl CertificateFiles {
 
 /// Where a certificate's private key is.
 pub trait SigningSource: Debug + Send + Sync + 'static {
-    /// The key as it is now.
-    fn load(&self) -> Result<Arc<dyn SigningKey>, Failure>;
+    /// The key for that certificate, as it is now.
+    fn load(&self, certificate: &CertificateDer<'_>) -> Result<Arc<dyn SigningKey>, Failure>;
     /// A value that changes when the key does.
     fn version(&self) -> u64;
     /// Whether a signature may have to wait for another process.
@@ -63,7 +64,7 @@ pub trait SigningSource: Debug + Send + Sync + 'static {
 struct KeyFile(PathBuf);
 
 impl SigningSource for KeyFile {
-    fn load(&self) -> Result<Arc<dyn SigningKey>, Failure> {
+    fn load(&self, _: &CertificateDer<'_>) -> Result<Arc<dyn SigningKey>, Failure> {
         let key = pem::private_key(&self.0)?;
         crypto().key_provider.load_private_key(key.clone_key()).context(self.0.display())
     }
@@ -128,7 +129,9 @@ impl ResolvesServerCert for CertificateWatch {
 }
 
 fn load(path: &Path, source: &dyn SigningSource) -> Result<CertifiedKey, Failure> {
-    let pair = CertifiedKey::new(pem::certificates(path)?, source.load()?);
+    let chain = pem::certificates(path)?;
+    let key = source.load(&chain[0])?;
+    let pair = CertifiedKey::new(chain, key);
     pair.keys_match()
         .map_err(|error| match error {
             rustls::Error::InconsistentKeys(_) => {

@@ -22,4 +22,4 @@ pub(crate) use frames::{append, split_frames};
 pub use http::{HttpService, text_response, tunnel_of};
 pub use metrics::Transport;
 pub use session::Listener;
-pub use tls::TlsServer;
+pub use tls::{TlsServer, may_block_here};

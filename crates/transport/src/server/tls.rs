@@ -67,6 +67,15 @@ impl Acceptor {
     }
 }
 
+/// Whether a signer that is called now may wait, because this thread runs no event loop.
+pub fn may_block_here() -> bool {
+    IS_SPARE_THREAD.get()
+}
+
+thread_local! {
+    static IS_SPARE_THREAD: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
 /// Polls `future` on a spare thread, which it holds only while a poll lasts. rustls signs by a
 /// blocking call, and so a slow signature delays nothing else, and a slow client holds no thread.
 async fn poll_off_loop<F>(mut future: F) -> io::Result<F::Output>
@@ -83,7 +92,10 @@ where
     let signal = Arc::new(Signal(Notify::new()));
     loop {
         let waker = Waker::from(signal.clone());
-        let step = move || (future.poll_unpin(&mut Context::from_waker(&waker)), future);
+        let step = move || {
+            IS_SPARE_THREAD.set(true);
+            (future.poll_unpin(&mut Context::from_waker(&waker)), future)
+        };
         match tokio::task::spawn_blocking(step).await? {
             (Poll::Ready(output), _) => return Ok(output),
             (Poll::Pending, unfinished) => future = unfinished,

@@ -1,0 +1,35 @@
+# List the recipes
+help:
+    @just --list
+
+# Every test that needs only Rust
+test:
+    cargo test
+
+# Tests against other people's programs, in a network namespace
+interop *filter:
+    tests/run-interop {{ filter }}
+
+# Formatting and lints
+lint:
+    cargo fmt --check
+    cargo clippy --all-targets -- -D warnings
+    cargo clippy --test 'interop-*' -- -D warnings
+
+# Install the peers (Debian), then run every check
+ci:
+    .ci/run
+
+# Reproduce a file of CP-ABE vectors byte for byte
+abe-vectors file:
+    OBLIQUE_ABE_VECTORS="$(cd {{ quote(invocation_directory()) }} && realpath {{ quote(file) }})" cargo test --test interop-circl -- --nocapture vectors
+
+# Opening and answering one oblivious query, beside X25519 and odoh-rs
+bench-odoh:
+    cargo bench --bench odoh
+
+# Beside the peers, on two cores; see docs/benchmarks.md for the sections
+bench *sections:
+    cargo bench --no-run --bench peers
+    cd "${OBLIQUE_SHARED:-../shared}/abe-oracle" && go mod download
+    tests/isolated cargo bench --offline --bench peers -- {{ sections }}

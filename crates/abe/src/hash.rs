@@ -1,0 +1,100 @@
+//! Hashing and sampling.
+
+use std::sync::LazyLock;
+
+use blake2b_simd::{Hash, Params};
+use blstrs::{G1Affine, G1Projective, Scalar};
+use ff::Field;
+use zeroize::Zeroizing;
+
+use crate::{BINDING_LABEL, Error, Random};
+
+/// BLAKE2b-256, keyed unless `key` is empty.
+pub(crate) fn digest(key: &[u8], parts: &[&[u8]]) -> Zeroizing<[u8; 32]> {
+    let mut state = Params::new().hash_length(32).key(key).to_state();
+    for part in parts {
+        state.update(part);
+    }
+    let mut out = Zeroizing::new([0; 32]);
+    out.copy_from_slice(state.finalize().as_bytes());
+    out
+}
+
+/// BLAKE2Xb with the length declared unknown.
+pub(crate) fn stream(key: &[u8], message: &[u8]) -> impl Iterator<Item = u8> + use<> {
+    const UNKNOWN_LENGTH: u64 = 0xffff_ffff << 32;
+    let root: Hash = Params::new().key(key).node_offset(UNKNOWN_LENGTH).hash(message);
+    (0..=u32::MAX).flat_map(move |index| {
+        let mut block = Params::new();
+        block.fanout(0).max_depth(0).max_leaf_length(64).inner_hash_length(64);
+        *block.node_offset(UNKNOWN_LENGTH | u64::from(index)).hash(root.as_bytes()).as_array()
+    })
+}
+
+/// A uniform scalar. The factor 2^-256 is the format's, which reads the bytes in Montgomery form.
+pub(crate) fn sample(random: Random<'_>) -> Result<Scalar, Error> {
+    static FACTOR: LazyLock<Scalar> =
+        LazyLock::new(|| Scalar::from(2).pow_vartime([256]).invert().unwrap_or(Scalar::ZERO));
+    let mut bytes = Zeroizing::new([0; 32]);
+    // Nine draws in ten are in range.
+    for _ in 0..128 {
+        random(&mut *bytes)?;
+        bytes[0] &= 0x7f;
+        if let Some(scalar) = Option::<Scalar>::from(Scalar::from_bytes_be(&bytes)) {
+            return Ok(scalar * *FACTOR);
+        }
+    }
+    Err(Error::Randomness)
+}
+
+pub(crate) fn sample_vector<const N: usize>(random: Random<'_>) -> Result<[Scalar; N], Error> {
+    let mut vector = [Scalar::ZERO; N];
+    for entry in &mut vector {
+        *entry = sample(random)?;
+    }
+    Ok(vector)
+}
+
+fn hashed_scalar(key: &[u8], message: &[u8]) -> Scalar {
+    let mut stream = stream(key, message);
+    let mut read = |bytes: &mut [u8]| {
+        bytes.iter_mut().zip(&mut stream).for_each(|(byte, next)| *byte = next);
+        Ok(())
+    };
+    sample(&mut read).expect("128 draws in a row are never all out of range")
+}
+
+pub(crate) fn value_scalar(value: &str) -> Scalar {
+    hashed_scalar(b"attribute value hashing", value.as_bytes())
+}
+
+/// A label's two public matrices, U0 and U1.
+pub(crate) type LabelPoints = [[[G1Affine; 2]; 3]; 2];
+
+pub(crate) fn label_points(label: &str) -> LabelPoints {
+    static BINDING: LazyLock<LabelPoints> = LazyLock::new(|| hash_label(BINDING_LABEL));
+    if label == BINDING_LABEL { *BINDING } else { hash_label(label) }
+}
+
+fn hash_label(label: &str) -> LabelPoints {
+    ["a", "b"].map(|which| {
+        three_by_two(|row, column| {
+            let domain = format!("{which} matrix entry [{row}, {column}]");
+            G1Projective::hash_to_curve(label.as_bytes(), domain.as_bytes(), &[]).into()
+        })
+    })
+}
+
+/// A label's two secret matrices, V0 and V1.
+pub(crate) fn label_scalars(key: &[u8], label: &str) -> Zeroizing<[[[Scalar; 2]; 3]; 2]> {
+    let matrix = |which| {
+        three_by_two(|row, column| {
+            hashed_scalar(key, format!("{label}{which} matrix entry ({row}, {column})").as_bytes())
+        })
+    };
+    Zeroizing::new(["m1", "m2"].map(matrix))
+}
+
+fn three_by_two<T>(entry: impl Fn(usize, usize) -> T) -> [[T; 2]; 3] {
+    std::array::from_fn(|row| std::array::from_fn(|column| entry(row, column)))
+}
