@@ -33,3 +33,7 @@ bench *sections:
     cargo bench --no-run --bench peers
     cd "${OBLIQUE_SHARED:-../shared}/abe-oracle" && go mod download
     tests/isolated cargo bench --offline --bench peers -- {{ sections }}
+
+# Replay a folder of Deckard scenarios against the resolver
+scenarios dir:
+    @OBLIQUE_SCENARIOS="$(cd {{ quote(invocation_directory()) }} && realpath {{ quote(dir) }})" cargo test --quiet --test interop-scenarios

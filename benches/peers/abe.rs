@@ -1,4 +1,5 @@
-//! CP-ABE at 50 attributes, beside CIRCL. Only the scheme's own label is ever cached.
+//! CP-ABE at 50 attributes, beside CIRCL. Labels are hashed to the curve on first use, so that
+//! is timed apart.
 
 use std::time::Instant;
 
@@ -20,7 +21,19 @@ pub(crate) fn run(card: &mut Scorecard) {
     let policy: Policy = terms.join(" and ").parse().unwrap();
     let issue = || master.issue(&attributes, &mut system_random).unwrap();
     let encrypt = || public.encrypt(&policy, &[0; 32], &mut system_random).unwrap();
-    let (key, ciphertext) = (issue(), encrypt());
+    let started = Instant::now();
+    let key = issue();
+    println!(
+        "        first keygen, which hashes 50 new labels: {:.1} ms",
+        started.elapsed().as_secs_f64() * 1e3
+    );
+    let (unseen, started) = (terms.join("_ and new_").parse().unwrap(), Instant::now());
+    public.encrypt(&unseen, &[0; 32], &mut system_random).unwrap();
+    println!(
+        "        first encryption under new labels: {:.1} ms",
+        started.elapsed().as_secs_f64() * 1e3
+    );
+    let ciphertext = encrypt();
     let operations: [(&str, f64, &dyn Fn()); 3] = [
         ("keygen", 5.0, &|| drop(issue())),
         ("encrypt", 3.0, &|| drop(encrypt())),

@@ -3,12 +3,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use oblique_resolver::Resolver;
+use oblique_resolver::{Resolver, Zones, stub_source};
 use oblique_service::config::ConfigPath;
 use oblique_service::{
     Daemon, Failure, Flags, Settings, Shutdown, Size, Span, replace_unless_empty,
 };
 use oblique_transport::ServerUrl;
+use oblique_transport::client::{TlsOptions, Trust};
 use oblique_transport::server::Server;
 
 use crate::config::{Address, Config, Party};
@@ -46,6 +47,9 @@ pub struct Args {
     /// Seal queries with X-Wing, and with nothing weaker
     #[arg(long)]
     post_quantum: bool,
+    /// Validate DNSSEC here, and take the target's word for nothing that is signed
+    #[arg(long)]
+    dnssec: bool,
     #[command(flatten)]
     flags: Flags,
 }
@@ -54,7 +58,7 @@ pub struct Args {
 pub struct Prepared {
     config: Config,
     routes: Arc<Routes>,
-    stub: Stub,
+    resolver: Resolver,
 }
 
 impl Daemon for Args {
@@ -80,6 +84,7 @@ impl Daemon for Args {
         config.routes.allow_same_operator |= self.allow_same_operator;
         config.routes.allow_direct_key_fetch |= self.allow_direct_key_fetch;
         config.routes.post_quantum |= self.post_quantum;
+        config.dnssec.validate = self.dnssec.then_some(true).or(config.dnssec.validate);
         config.cache.size.get_or_insert(Size(4 << 20));
         // A stub fails closed, and recovers with the very next query.
         config.cache.serve_stale.get_or_insert(Span::seconds(0));
@@ -93,17 +98,26 @@ impl Daemon for Args {
 
     fn prepare(config: Config) -> Result<Prepared, Failure> {
         let routes = Arc::new(Routes::new(&config)?);
-        let resolver =
-            Resolver::new(crate::local::zones()?, routes.clone(), &config.cache, DEADLINE)?;
-        Ok(Prepared { stub: Stub::new(&config, resolver), routes, config })
+        let tls = TlsOptions { trust: Trust::load(config.ca.as_deref())?, ..TlsOptions::default() };
+        let source = stub_source(
+            routes.clone(),
+            &config.rule,
+            (&config.cache, &config.dnssec),
+            (&config.dialer()?, &tls),
+        )?;
+        Ok(Prepared {
+            resolver: Resolver::new(Zones::default(), source, &config.cache, DEADLINE)?,
+            routes,
+            config,
+        })
     }
 
     async fn start(prepared: Prepared, shutdown: &Shutdown) -> Result<(), Failure> {
-        let Prepared { config, routes, stub } = prepared;
+        let Prepared { config, routes, resolver } = prepared;
         let server = Server::new(shutdown);
-        server.dns(&config.dns, Arc::new(stub))?;
+        server.dns(&config.dns, Arc::new(Stub::new(&config, resolver.clone())))?;
         routes.tend(shutdown);
-        server.admin(&config.service)
+        server.admin(&config.service, Some(Box::new(move |name| resolver.flush(name))))
     }
 }
 

@@ -97,6 +97,6 @@ impl Daemon for Args {
             &TlsServer::new(certificate)?,
             Arc::new(Relay::new(targets)),
         )?;
-        server.admin(&config.service)
+        server.admin(&config.service, None)
     }
 }

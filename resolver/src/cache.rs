@@ -30,6 +30,13 @@ pub struct CacheSettings {
     pub prefetch: bool,
 }
 
+impl CacheSettings {
+    /// Five eighths are for answers, and the rest for delegations, keys and aliases.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.size.unwrap_or(DEFAULT_SIZE).0
+    }
+}
+
 impl Default for CacheSettings {
     fn default() -> Self {
         Self {
@@ -72,7 +79,7 @@ impl Cache {
         if settings.min_ttl > settings.max_ttl {
             return Err(Failure::new("[cache] min-ttl is over max-ttl"));
         }
-        let bytes = settings.size.unwrap_or(DEFAULT_SIZE).0;
+        let bytes = settings.bytes() / 8 * 5;
         let expected = (bytes / 1024).clamp(1, 1 << 20) as usize;
         let entries = quick_cache::sync::Cache::with_weighter(expected, bytes, ByBytes);
         Ok(Self { entries, settings: settings.clone() })
@@ -139,7 +146,7 @@ impl Cache {
     fn store_failure(&self, question: &Question, failure: Answer, now: Instant) -> Answer {
         let pause = self.settings.failure_ttl.unwrap_or(DEFAULT_FAILURE_TTL).0.as_secs() as u32;
         // Data that fails validation is no outage, and old data must not hide it.
-        let is_bogus = failure.error.as_ref().is_some_and(|error| (5..=12).contains(&error.code));
+        let is_bogus = failure.error.as_ref().is_some_and(crate::dnssec::is_bogus);
         if let Some(entry) = self.stand_in(question, now).filter(|_| !is_bogus) {
             entry.stale_until.store(entry.age(now) + pause, Relaxed);
             return entry.stale();
@@ -299,6 +306,6 @@ mod tests {
             let (question, answer) = sample::ask(&format!("n{number}.z."), 1);
             cache.store(&question, answer, start);
         }
-        assert!((50_000..=101_000).contains(&cache.bytes()), "{}", cache.bytes());
+        assert!((30_000..=64_000).contains(&cache.bytes()), "{}", cache.bytes());
     }
 }

@@ -10,7 +10,7 @@ use oblique_service::Throttle;
 use oblique_service::metrics::{IntCounterVec, counters};
 use oblique_transport::ServerUrl;
 use oblique_transport::client::{Connector, Dialer, Error, PoolLimits, TlsOptions, Upstream};
-use oblique_wire::{Answer, ExtendedError, Question, Rcode};
+use oblique_wire::{Answer, ExtendedError, Header, Question, Rcode};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -70,7 +70,7 @@ impl Forwarder {
 
 /// A SERVFAIL that gives a DNSSEC reason is a verdict: shopping for another would undo validation.
 fn is_final(answer: &Answer) -> bool {
-    let is_bogus = answer.error.as_ref().is_some_and(|error| (5..=12).contains(&error.code));
+    let is_bogus = answer.error.as_ref().is_some_and(crate::dnssec::is_bogus);
     is_bogus || ![Rcode::SERVFAIL, Rcode::REFUSED, Rcode::NOTIMP].contains(&answer.rcode())
 }
 
@@ -90,6 +90,13 @@ impl Member {
         QUERIES
             .with_label_values(&[&self.label, outcome.as_ref().map_or_else(Error::token, |_| "ok")])
             .inc();
+        let outcome = outcome.map(|mut answer| {
+            // Anyone on the path could have set it.
+            let header = answer.header();
+            let unproven = if self.upstream.url().scheme.is_encrypted() { 0 } else { Header::AD };
+            Header { flags: header.flags & !unproven, ..header }.write_over(&mut answer.message);
+            answer
+        });
         outcome.map_err(|error| {
             self.avoid();
             if self.warning.is_due() {

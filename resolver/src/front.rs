@@ -65,10 +65,12 @@ impl Resolver {
         Some(hit.answer)
     }
 
-    /// Forgets what is known of a name, given in wire form, and of all names below it.
-    pub fn flush(&self, name: &[u8]) {
-        self.0.cache.flush(|question| question.suffixes().any(|suffix| suffix == name));
-        self.0.source.flush(name);
+    /// Forgets what is known of a name and of all names below it.
+    pub fn flush(&self, name: &str) -> Result<(), String> {
+        let name: crate::Name = name.parse()?;
+        self.0.source.flush(&name);
+        self.0.cache.flush(|question| question.suffixes().any(|suffix| suffix == name.wire()));
+        Ok(())
     }
 
     async fn resolve_slowly(&self, question: &Question) -> Answer {

@@ -1,17 +1,31 @@
 //! Cache, local zones, forwarding, recursion and validation.
 
 mod cache;
+mod chase;
 mod config;
+mod dnssec;
+mod expiring;
 mod flights;
 mod forward;
 mod front;
+mod iterate;
+mod link;
+mod name;
+mod network;
+mod rrset;
 mod source;
+mod special;
+mod upstreams;
 mod zone;
 
 pub use cache::CacheSettings;
-pub use config::Config;
+pub use config::{Config, Rule, Tables, stub_source};
+pub use dnssec::DnssecSettings;
 pub use forward::Forwarder;
 pub use front::Resolver;
+pub use iterate::RecursionSettings;
+pub use name::Name;
+pub use network::{Internet, Network};
 pub use source::Source;
 pub use zone::{Zone, Zones};
 

@@ -7,6 +7,6 @@ pub trait Source: Send + Sync + 'static {
     fn lookup<'a>(&'a self, question: &'a Question)
     -> BoxFuture<'a, Result<Answer, ExtendedError>>;
 
-    /// Forgets what it has learnt of a name, given in wire form, and of all names below it.
-    fn flush(&self, _name: &[u8]) {}
+    /// Forgets what it has learnt of a name and of all names below it.
+    fn flush(&self, _name: &crate::Name) {}
 }

@@ -92,13 +92,17 @@ impl Layout {
         authority.distinguished_name.push(DnType::CommonName, "Oblique demo CA");
         authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+        let authority = CertifiedIssuer::self_signed(
+            authority,
+            KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?,
+        )?;
         write_public(&self.file("ca.pem"), authority.pem())?;
         for role in ["proxy", "target"] {
             let mut subject = CertificateParams::new(["localhost", "127.0.0.1"].map(String::from))?;
             subject.distinguished_name.push(DnType::CommonName, "localhost");
             subject.use_authority_key_identifier_extension = true;
-            let key = zeroize::Zeroizing::new(KeyPair::generate()?);
+            let key =
+                zeroize::Zeroizing::new(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?);
             write_public(
                 &self.file(&format!("{role}.pem")),
                 subject.signed_by(&*key, &authority)?.pem(),
@@ -135,10 +139,7 @@ impl Layout {
         for zone in &args.zone {
             zones.push(std::path::absolute(zone)?.to_string_lossy().into_owned());
         }
-        let upstreams = args
-            .upstream
-            .map_or_else(oblique_transport::client::system_name_servers, |one| vec![one]);
-        let forward: Vec<String> = upstreams.iter().map(ToString::to_string).collect();
+        let forward: Vec<String> = args.upstream.iter().map(ToString::to_string).collect();
         let at = |port| self.address(port).to_string();
         let target_port = self.address(Port::Target).port();
         let allow = ["localhost", "127.0.0.1"].map(|host| format!("{host}:{target_port}")).to_vec();
@@ -161,6 +162,8 @@ impl Layout {
             [resolver]
             zones = zones
             forward = forward
+            [dnssec]
+            validate = (args.upstream.is_none())
             [service]
             metrics = (at(Port::TargetMetrics))
         };

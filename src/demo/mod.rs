@@ -23,7 +23,7 @@ pub(crate) struct Args {
     /// Serve this master file too
     #[arg(long, value_name = "FILE")]
     zone: Vec<PathBuf>,
-    /// Forward all other names to this resolver, without DNSSEC validation
+    /// Forward all other names to this resolver, without DNSSEC validation [default: recurse]
     #[arg(long, value_name = "IP:PORT")]
     upstream: Option<SocketAddr>,
     /// Exit after the first answer

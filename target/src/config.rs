@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use oblique_resolver::CacheSettings;
+use oblique_resolver::{CacheSettings, DnssecSettings, RecursionSettings};
 use oblique_service::config::ConfigPath;
 use oblique_service::{Failure, Settings};
 use oblique_transport::server::{CertificateFiles, Listener};
@@ -20,6 +20,8 @@ pub struct Config {
     pub(crate) odoh: Option<Rotation>,
     pub(crate) keys: Option<oblique_keys::Settings>,
     pub(crate) resolver: oblique_resolver::Config,
+    pub(crate) recursion: RecursionSettings,
+    pub(crate) dnssec: DnssecSettings,
     pub(crate) cache: CacheSettings,
     pub(crate) service: Settings,
 }

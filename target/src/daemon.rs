@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use oblique_keys::Agent;
-use oblique_resolver::Resolver;
+use oblique_resolver::{Internet, Resolver, Tables};
 use oblique_service::config::ConfigPath;
 use oblique_service::{Context, Daemon, Failure, Flags, Settings, Shutdown};
 use oblique_transport::server::{CertificateWatch, Server, TlsServer, Transport};
@@ -33,9 +33,12 @@ pub struct Args {
     /// Answer the names in this master file
     #[arg(long, value_name = "FILE")]
     zone: Vec<PathBuf>,
-    /// Pass other names to this resolver: IP[:PORT], or a tcp://, tls:// or https:// URL
+    /// In place of recursing, ask this resolver: IP[:PORT], or a tcp://, tls://, quic:// or https:// URL
     #[arg(long, value_name = "SERVER")]
     forward: Vec<ServerUrl>,
+    /// Do not validate DNSSEC
+    #[arg(long)]
+    no_dnssec: bool,
     /// Keep ODoH keys here [default: ~/.local/state/oblique]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
@@ -73,6 +76,7 @@ impl Daemon for Args {
             config.doh.listen.push((Ipv6Addr::UNSPECIFIED, 443).into());
             config.dot.listen.push((Ipv6Addr::UNSPECIFIED, 853).into());
         }
+        config.dnssec.validate = self.no_dnssec.then_some(false).or(config.dnssec.validate);
         config.tls.apply(self.certificate.as_ref(), self.key.as_ref());
         config.resolver.zones.extend(self.zone.iter().cloned().map(ConfigPath));
         config.state_dir = self.state_dir.clone().map(ConfigPath).or(config.state_dir.take());
@@ -105,7 +109,14 @@ impl Daemon for Args {
             Some(name) => Kept::Wrapped(name),
             None => Kept::Plain(Ring::load(&config.state_dir()?, config.odoh.unwrap_or_default())?),
         };
-        Ok(Prepared { resolver: config.resolver.build(&config.cache)?, certificate, ring, config })
+        let tables =
+            Tables { cache: &config.cache, dnssec: &config.dnssec, recursion: &config.recursion };
+        Ok(Prepared {
+            resolver: config.resolver.build(tables, Arc::new(Internet))?,
+            certificate,
+            ring,
+            config,
+        })
     }
 
     async fn start(prepared: Prepared, shutdown: &Shutdown) -> Result<(), Failure> {
@@ -136,7 +147,7 @@ impl Daemon for Args {
         let tls = TlsServer::new(certificate)?;
         let web = Web { path: config.query_path()?, resolver: resolver.clone(), keys };
         server.https(&config.doh, Transport::Doh, &tls, Arc::new(web))?;
-        server.dot(&config.dot, &tls, Arc::new(resolver))?;
-        server.admin(&config.service)
+        server.dot(&config.dot, &tls, Arc::new(resolver.clone()))?;
+        server.admin(&config.service, Some(Box::new(move |name| resolver.flush(name))))
     }
 }

@@ -108,9 +108,10 @@ fn the_nearest_holder_is_asked_and_the_next_when_it_dies() {
         &format!("keys.listen = '{far_address}'\nkeys.advertise = '{}'", far_link.address),
     );
     let (mut near, outsider) = (site.fleet_target("de", ""), site.fleet_target("fr", ""));
+    let registration =
+        || std::fs::read_to_string(site.path("store/machine.fr.json")).unwrap_or_default();
     eventually("measurements", || {
-        site.read("store/machine.fr.json").contains("\\\"at\\\":")
-            && site.read("store/machine.fr.json").contains("\\\"de\\\":")
+        ["at", "de"].iter().all(|peer| registration().contains(&format!("\\\"{peer}\\\":")))
     });
     assert_has!(site.keys(&format!("preview {POLICY}")), "via de (measured)");
     assert_has!(ask_obliviously(&site, &outsider), "192.0.2.1");

@@ -6,7 +6,7 @@ mod upstream;
 use std::net::SocketAddr;
 
 use ipnet::IpNet;
-use oblique_resolver::CacheSettings;
+use oblique_resolver::{CacheSettings, DnssecSettings, Rule};
 use oblique_service::config::{ConfigPath, one_or_many};
 use oblique_service::{Failure, Settings, Span};
 use oblique_transport::client::{Dialer, Lookup};
@@ -31,6 +31,8 @@ pub struct Config {
     pub(crate) target: Vec<Party>,
     pub(crate) server: Vec<Party>,
     pub(crate) routes: RouteSettings,
+    pub(crate) rule: Vec<Rule>,
+    pub(crate) dnssec: DnssecSettings,
     pub(crate) cache: CacheSettings,
     pub(crate) service: Settings,
 }

@@ -74,12 +74,58 @@ pub(crate) fn check_subgroup(points: &[G1Affine]) -> Result<(), Error> {
     check_each(&sums.map(G1Affine::from))
 }
 
-/// The sum of each point times its scalar, in constant time.
-pub(crate) fn combine<P: CurveAffine<Scalar = Scalar>>(
-    points: &[P],
-    scalars: &[Scalar],
-) -> P::Curve {
-    points.iter().zip(scalars).map(|(point, scalar)| *point * scalar).sum()
+/// A point's multiples from 0 to 15.
+#[derive(Clone)]
+pub(crate) struct Multiples([G1Affine; 16]);
+
+impl Multiples {
+    pub(crate) fn of(point: G1Projective) -> Self {
+        let running = std::iter::successors(Some(point), |sum| Some(sum + point));
+        let sums: Vec<blst::blst_p1> = running.take(15).map(|sum| *sum.as_ref()).collect();
+        let mut table = [G1Affine::identity(); 16];
+        table[1..]
+            .iter_mut()
+            .zip(blst::p1_affines::from(&sums).as_slice())
+            .for_each(|(entry, sum)| *entry.as_mut() = *sum);
+        Self(table)
+    }
+
+    /// Touches every entry, since the digit is secret.
+    fn select(&self, digit: u8) -> G1Affine {
+        let mut chosen = G1Affine::identity();
+        for (index, entry) in (0u8..).zip(&self.0) {
+            let mask = u64::conditional_select(&0, &u64::MAX, index.ct_eq(&digit));
+            let (ours, theirs): (&mut blst::blst_p1_affine, &blst::blst_p1_affine) =
+                (chosen.as_mut(), entry.as_ref());
+            for limb in 0..6 {
+                ours.x.l[limb] |= theirs.x.l[limb] & mask;
+                ours.y.l[limb] |= theirs.y.l[limb] & mask;
+            }
+        }
+        chosen
+    }
+}
+
+impl Drop for Multiples {
+    fn drop(&mut self) {
+        erase(&mut self.0);
+    }
+}
+
+/// The sum of each point times its scalar, in constant time and with shared doublings.
+pub(crate) fn combine<const N: usize>(
+    points: [&Multiples; N],
+    scalars: [Scalar; N],
+) -> G1Projective {
+    let bytes = Zeroizing::new(scalars.map(|scalar| scalar.to_bytes_le()));
+    let mut sum = G1Projective::identity();
+    for digit in (0..64).rev() {
+        sum = sum.double().double().double().double();
+        for (point, bytes) in points.iter().zip(bytes.iter()) {
+            sum += point.select(bytes[digit / 2] >> (digit % 2 * 4) & 15);
+        }
+    }
+    sum
 }
 
 pub(crate) fn erase(points: &mut [G1Affine]) {

@@ -1,13 +1,16 @@
 //! Hashing and sampling.
 
-use std::sync::LazyLock;
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
 
 use blake2b_simd::{Hash, Params};
-use blstrs::{G1Affine, G1Projective, Scalar};
+use blstrs::{G1Projective, Scalar};
 use ff::Field;
+use parking_lot::Mutex;
 use zeroize::Zeroizing;
 
-use crate::{BINDING_LABEL, Error, Random};
+use crate::curve::Multiples;
+use crate::{Error, Random};
 
 /// BLAKE2b-256, keyed unless `key` is empty.
 pub(crate) fn digest(key: &[u8], parts: &[&[u8]]) -> Zeroizing<[u8; 32]> {
@@ -69,18 +72,23 @@ pub(crate) fn value_scalar(value: &str) -> Scalar {
 }
 
 /// A label's two public matrices, U0 and U1.
-pub(crate) type LabelPoints = [[[G1Affine; 2]; 3]; 2];
+pub(crate) type LabelPoints = [[[Multiples; 2]; 3]; 2];
 
-pub(crate) fn label_points(label: &str) -> LabelPoints {
-    static BINDING: LazyLock<LabelPoints> = LazyLock::new(|| hash_label(BINDING_LABEL));
-    if label == BINDING_LABEL { *BINDING } else { hash_label(label) }
+/// Twelve hashes to the curve, and a fleet has few labels, so up to 256 are kept (5 MB).
+pub(crate) fn label_points(label: &str) -> Arc<LabelPoints> {
+    static KNOWN: Mutex<BTreeMap<String, Arc<LabelPoints>>> = Mutex::new(BTreeMap::new());
+    let mut known = KNOWN.lock();
+    if known.len() >= 256 {
+        known.clear();
+    }
+    known.entry(label.to_owned()).or_insert_with(|| hash_label(label).into()).clone()
 }
 
 fn hash_label(label: &str) -> LabelPoints {
     ["a", "b"].map(|which| {
         three_by_two(|row, column| {
             let domain = format!("{which} matrix entry [{row}, {column}]");
-            G1Projective::hash_to_curve(label.as_bytes(), domain.as_bytes(), &[]).into()
+            Multiples::of(G1Projective::hash_to_curve(label.as_bytes(), domain.as_bytes(), &[]))
         })
     })
 }

@@ -1,14 +1,14 @@
 //! Hides a secret of the target group under a policy, and recovers it.
 
 use std::array::from_fn;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use blstrs::{G1Affine, G1Projective, G2Affine, Scalar};
 use ff::Field;
 use group::Group;
 use zeroize::Zeroizing;
 
-use crate::curve::{Gt, check_subgroup, combine};
+use crate::curve::{Gt, Multiples, check_subgroup, combine};
 use crate::hash::{label_points, sample_vector, value_scalar};
 use crate::wire::{Reader, put_field, put_matrix, put_number};
 use crate::{AttributeKey, BINDING_LABEL, Error, Policy, PublicKey, Random};
@@ -69,7 +69,9 @@ impl<'a> Terms<'a> {
             (0..self.slots()).map(|_| sample_vector::<2>(random)).collect::<Result<Vec<_>, _>>()?,
         );
         let shares = self.share(*secret, random)?;
-        let in_g2 = |vector: &[Scalar; 2]| public.b.map(|row| combine(&row, vector).into());
+        let in_g2 = |vector: &[Scalar; 2]| {
+            public.b.map(|row| (row[0] * vector[0] + row[1] * vector[1]).into())
+        };
         let mut capsule = Capsule {
             c1: in_g2(&secret),
             c2: masks.iter().map(in_g2).collect(),
@@ -77,20 +79,28 @@ impl<'a> Terms<'a> {
             c4: Vec::new(),
         };
 
-        let mut hashed = HashMap::new();
+        let wb = public.wb.map(|row| row.map(|point| Multiples::of(point.into())));
         for (term, share) in self.all.iter().zip(shares.iter()) {
-            let [u0, u1] = *hashed.entry(term.label).or_insert_with(|| label_points(term.label));
-            let (mask, s) = (&masks[term.slot], public.wb.map(|row| combine(&row, share)));
-            let (first, second) =
-                (u0.map(|row| combine(&row, mask)), u1.map(|row| combine(&row, mask)));
+            let (u, x, [r0, r1], [t0, t1]) =
+                (label_points(term.label), term.value, masks[term.slot], *share);
+            let bases = |row: usize| {
+                [
+                    &u[0][row][0],
+                    &u[0][row][1],
+                    &wb[row][0],
+                    &wb[row][1],
+                    &u[1][row][0],
+                    &u[1][row][1],
+                ]
+            };
             capsule.c3.push(from_fn(|row| match term.is_positive {
-                true => (first[row] * term.value + second[row] + s[row]).into(),
-                false => (first[row] - s[row]).into(),
+                true => combine(bases(row), [x * r0, x * r1, t0, t1, r0, r1]).into(),
+                false => combine(from_fn(|index| bases(row)[index]), [r0, r1, -t0, -t1]).into(),
             }));
-            capsule.c4.push(
-                (!term.is_positive)
-                    .then(|| from_fn(|row| (second[row] + s[row] * term.value).into())),
-            );
+            let c4 = |row| {
+                combine(from_fn(|index| bases(row)[2 + index]), [x * t0, x * t1, r0, r1]).into()
+            };
+            capsule.c4.push((!term.is_positive).then(|| from_fn(c4)));
         }
         Ok((capsule, Zeroizing::new(Gt::powers(&public.bk, &secret))))
     }

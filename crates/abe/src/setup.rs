@@ -10,7 +10,7 @@ use group::CurveAffine;
 use zeroize::{Zeroize, ZeroizeOnDrop, Zeroizing};
 
 use crate::attribute_key::{AttributeKey, Component};
-use crate::curve::{Gt, check_each, combine};
+use crate::curve::{Gt, Multiples, check_each, combine};
 use crate::hash::{label_points, label_scalars, sample_vector, value_scalar};
 use crate::wire::{Reader, put_matrix};
 use crate::{Attributes, BINDING_LABEL, Error, Random};
@@ -103,15 +103,18 @@ impl MasterKey {
         let (u, v) = (label_points(label), label_scalars(&self.prf, label));
         let weighted =
             Zeroizing::new(from_fn::<_, 6, _>(|index| weights[index / 3] * h[index % 3]));
-        let points: [G1Affine; 2] = from_fn(|column| {
-            combine(&from_fn::<_, 6, _>(|index| u[index / 3][index % 3][column]), &*weighted).into()
+        let points: [_; 2] = from_fn(|column| {
+            Multiples::of(combine(from_fn(|index| &u[index / 3][index % 3][column]), *weighted))
         });
         let scalars = Zeroizing::new(from_fn::<_, 2, _>(|column| {
             dot(&from_fn::<_, 6, _>(|index| v[index / 3][index % 3][column]), &*weighted)
         }));
+        let (generator, b) = (Multiples::of(G1Affine::generator().into()), &self.b_star);
         from_fn(|row| {
-            (combine(&points, &self.b_star[row])
-                + G1Affine::generator() * dot(&self.b_zero[row], &*scalars))
+            combine(
+                [&points[0], &points[1], &generator],
+                [b[row][0], b[row][1], dot(&self.b_zero[row], &*scalars)],
+            )
             .into()
         })
     }

@@ -22,8 +22,12 @@ pub(super) struct Written {
 }
 
 /// The records of `text`, and of the files it includes, which are found beside `file`.
-pub(super) fn read(file: &Path, text: &str) -> Result<Vec<Written>, ZoneError> {
-    let mut reader = Reader::default();
+pub(super) fn read(
+    file: &Path,
+    text: &str,
+    origin: Option<Name<Bytes>>,
+) -> Result<Vec<Written>, ZoneError> {
+    let mut reader = Reader { origin, ..Reader::default() };
     reader.read(file.into(), text)?;
     Ok(reader.records)
 }

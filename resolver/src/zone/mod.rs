@@ -12,6 +12,7 @@ use std::path::Path;
 use domain::base::iana::Rtype;
 use oblique_service::Failure;
 
+use crate::rrset::RrSet;
 use fault::{Fault, ZoneError};
 pub(crate) use lookup::{Local, join};
 
@@ -27,11 +28,6 @@ impl Zones {
         }
         self.0.insert(zone.apex.clone(), zone);
         Ok(())
-    }
-
-    /// Whether a zone has that apex, given in wire form.
-    pub fn has(&self, apex: &[u8]) -> bool {
-        self.0.contains_key(apex)
     }
 }
 
@@ -58,7 +54,7 @@ impl Zone {
 
     /// Reads `text` as if it were the file at `path`.
     pub fn parse(text: &str, path: &Path) -> Result<Self, Failure> {
-        let records = file::read(path, text)?;
+        let records = file::read(path, text, None)?;
         let soa = records.iter().find(|record| record.rtype == Rtype::SOA);
         let soa =
             soa.ok_or_else(|| Failure::new("the zone has no SOA record").within(path.display()))?;
@@ -103,8 +99,28 @@ impl Zone {
     }
 }
 
+/// The records of a master file that is no zone, such as root hints, each as a set of its own.
+pub(crate) fn loose_records(path: &Path) -> Result<Vec<RrSet>, Failure> {
+    let records = file::read(
+        path,
+        &oblique_service::read_text(path)?,
+        Some(domain::base::Name::root_bytes()),
+    )?;
+    let set = |record: file::Written| {
+        let name = crate::Name::from_wire(record.owner.as_slice())?;
+        Some(RrSet {
+            name,
+            rtype: record.rtype.to_int(),
+            ttl: record.ttl,
+            data: vec![record.data],
+            signatures: Vec::new(),
+        })
+    };
+    Ok(records.into_iter().filter_map(set).collect())
+}
+
 /// A wire-form name and then each of its ancestors.
-fn suffixes(name: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(crate) fn suffixes(name: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::successors(Some(name), |name| match name {
         [length @ 1..=63, rest @ ..] => rest.get(usize::from(*length)..),
         _ => None,

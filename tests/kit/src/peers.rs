@@ -107,15 +107,17 @@ pub fn dnsdist(site: &Site, upstream: SocketAddr) -> (Peer, SocketAddr) {
     );
     site.write("dnsdist.conf", config);
     let mut command = site.command("dnsdist --supervised --disable-syslog -C dnsdist.conf");
-    (
-        Peer {
-            process: Process::listening(&mut command, &site.path("dnsdist.log"), metrics),
-            dns,
-            dot,
-            doh,
-        },
-        metrics,
-    )
+    let process = Process::listening(&mut command, &site.path("dnsdist.log"), metrics);
+    crate::eventually("dnsdist", || {
+        ["udp", "tcp"].iter().all(|table| {
+            let sockets = std::fs::read_to_string(format!("/proc/net/{table}")).unwrap();
+            [dns, dot, doh]
+                .iter()
+                .take(if *table == "udp" { 1 } else { 3 })
+                .all(|address| sockets.contains(&format!(":{:04X} 00000000:0000", address.port())))
+        })
+    });
+    (Peer { process, dns, dot, doh }, metrics)
 }
 
 /// doh-proxy as a DoH server and ODoH target.

@@ -29,7 +29,11 @@ impl Pki {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, "Test CA");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let authority = CertifiedIssuer::self_signed(
+            params,
+            KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap(),
+        )
+        .unwrap();
         std::fs::write(folder.join("ca.pem"), authority.pem()).unwrap();
         let pki = Self { folder: folder.to_owned(), authority };
         pki.issue("server", |_| {});
@@ -38,7 +42,11 @@ impl Pki {
 
     /// Writes `NAME.pem` and `NAME.key`.
     pub fn issue(&self, name: &str, adjust: impl FnOnce(&mut CertificateParams)) {
-        self.issue_for(name, &KeyPair::generate().unwrap(), adjust);
+        self.issue_for(
+            name,
+            &KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap(),
+            adjust,
+        );
     }
 
     pub fn issue_for(

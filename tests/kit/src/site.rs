@@ -115,7 +115,7 @@ impl Site {
         let (address, dot) = (free_address(), free_address());
         let defaults = format!(
             "state-dir = 'state{}'\ndoh.listen = '{address}'\ndot.listen = '{dot}'\nresolver.zones = 'z.zone'\n\
-             resolver.forward = '{}'\n{TLS}",
+             resolver.forward = '{}'\ndnssec.validate = false\n{TLS}",
             address.port(),
             free_address(),
         );

@@ -1,4 +1,4 @@
-//! `/metrics` and `/healthz`.
+//! `/metrics`, `/healthz` and `/flush`.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -14,21 +14,43 @@ use super::{HttpService, Listener, Server, Transport, text_response};
 impl Server {
     /// Serves `/metrics` and `/healthz`, if the settings ask for it. Call it last: an answer from
     /// `/healthz` means that every listener is up.
-    pub fn admin(&self, settings: &Settings) -> Result<(), Failure> {
+    pub fn admin(&self, settings: &Settings, flush: Option<Flush>) -> Result<(), Failure> {
         let Some(address) = settings.metrics else { return Ok(()) };
         // An allowance of its own, so that a full server can still be watched.
         let server = Self { connections: Semaphore::new(MAX_CONNECTIONS).into(), ..self.clone() };
-        server.http(&Listener::at(address), Transport::Admin, Arc::new(Admin)).map(drop)
+        server.http(&Listener::at(address), Transport::Admin, Arc::new(Admin(flush))).map(drop)
     }
 }
 
-struct Admin;
+/// Forgets a name and all below it.
+type Flush = Box<dyn Fn(&str) -> Result<(), String> + Send + Sync>;
+
+struct Admin(Option<Flush>);
+
+impl Admin {
+    /// For this machine alone, and not for a web page that it shows.
+    fn flush(flush: &Flush, request: &Request<Bytes>, client: SocketAddr) -> Response<Bytes> {
+        let mut pairs =
+            form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+        match pairs.find(|(key, _)| key == "name") {
+            _ if !client.ip().is_loopback() || request.headers().contains_key("origin") => {
+                text_response(StatusCode::FORBIDDEN, "only from this machine")
+            }
+            Some((_, name)) if request.method() == http::Method::POST => match flush(&name) {
+                Ok(()) => text_response(StatusCode::OK, "flushed"),
+                Err(cause) => text_response(StatusCode::BAD_REQUEST, &cause),
+            },
+            _ => text_response(StatusCode::BAD_REQUEST, "POST /flush?name=NAME"),
+        }
+    }
+}
 
 impl HttpService for Admin {
     const BODY_LIMIT: usize = 0;
 
-    async fn respond(&self, request: Request<Bytes>, _: SocketAddr) -> Response<Bytes> {
+    async fn respond(&self, request: Request<Bytes>, client: SocketAddr) -> Response<Bytes> {
         match request.uri().path() {
+            "/flush" if let Some(flush) = &self.0 => Self::flush(flush, &request, client),
             "/healthz" => text_response(StatusCode::OK, "ok"),
             "/metrics" => {
                 let mut response = Response::new(metrics::render().into());

@@ -1,0 +1,43 @@
+use std::net::SocketAddr;
+
+use futures_util::future::BoxFuture;
+use oblique_transport::client::{Error, ask_tcp, ask_udp};
+use oblique_wire::Question;
+
+/// The world outside the resolver, which scenarios replace.
+pub trait Network: Send + Sync + 'static {
+    /// Sends `query`, which asks `question`, and returns the reply. The caller sets the deadline.
+    fn exchange<'a>(
+        &'a self,
+        server: SocketAddr,
+        question: &'a Question,
+        query: Vec<u8>,
+        is_tcp: bool,
+    ) -> BoxFuture<'a, Result<Vec<u8>, Error>>;
+
+    /// The time by which signatures are judged, in Unix seconds.
+    fn unix_time(&self) -> u64;
+}
+
+/// The real one.
+#[derive(Debug)]
+pub struct Internet;
+
+impl Network for Internet {
+    fn exchange<'a>(
+        &'a self,
+        server: SocketAddr,
+        question: &'a Question,
+        query: Vec<u8>,
+        is_tcp: bool,
+    ) -> BoxFuture<'a, Result<Vec<u8>, Error>> {
+        match is_tcp {
+            true => Box::pin(ask_tcp(server, query)),
+            false => Box::pin(ask_udp(server, query, |reply| question.is_answered_by(reply))),
+        }
+    }
+
+    fn unix_time(&self) -> u64 {
+        oblique_service::unix_time()
+    }
+}

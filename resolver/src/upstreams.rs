@@ -1,0 +1,75 @@
+//! Who is asked about which name.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use oblique_wire::{ExtendedError, Question, Rcode};
+
+use crate::Source;
+use crate::iterate::Recursor;
+use crate::link::{Budget, Link, Work};
+use crate::name::Name;
+use crate::rrset::{Reply, types};
+
+pub(crate) struct Upstreams {
+    /// By zone; `None` marks a stub zone, which is iterated even below a forwarded one.
+    pub(crate) rules: HashMap<Name, Option<Arc<dyn Source>>>,
+    pub(crate) recursor: Option<Recursor>,
+}
+
+impl Upstreams {
+    /// The nearest rule at or above `name`.
+    pub(crate) fn rule(&self, name: &Name) -> Option<(&Name, Option<&Arc<dyn Source>>)> {
+        name.suffixes()
+            .find_map(|zone| self.rules.get_key_value(zone))
+            .map(|(zone, source)| (zone, source.as_ref()))
+    }
+
+    pub(crate) async fn fetch(
+        &self,
+        name: &Name,
+        qtype: u16,
+        avoid: &[IpAddr],
+        budget: &mut Budget,
+    ) -> Result<Link, ExtendedError> {
+        Ok(self.fetch_whole(name, qtype, avoid, budget).await?.0)
+    }
+
+    /// With a forwarder's whole reply, which also holds the links that follow.
+    pub(crate) async fn fetch_whole(
+        &self,
+        name: &Name,
+        qtype: u16,
+        avoid: &[IpAddr],
+        budget: &mut Budget,
+    ) -> Result<(Link, Option<Reply>), ExtendedError> {
+        let source = self
+            .rule(&if qtype == types::DS { name.parent() } else { name.clone() })
+            .and_then(|(_, source)| source);
+        let source = match (source, &self.recursor) {
+            (Some(source), _) => source,
+            (None, Some(recursor)) => {
+                return Ok((recursor.fetch(name, qtype, avoid, budget).await?, None));
+            }
+            (None, None) => {
+                return Err(ExtendedError::new(ExtendedError::NOT_SUPPORTED, "no upstream is set"));
+            }
+        };
+        let malformed = || {
+            ExtendedError::new(ExtendedError::INVALID_DATA, "the upstream's answer is malformed")
+        };
+        let mut question = Question::from_wire_name(name.wire(), qtype).map_err(|_| malformed())?;
+        (question.dnssec_ok, question.checking_disabled) = (true, true);
+        budget.spend(Work::Query, 1)?;
+        let answer = source.lookup(&question).await?;
+        if ![Rcode::NOERROR, Rcode::NXDOMAIN, Rcode::YXDOMAIN].contains(&answer.rcode()) {
+            let said = format!("the upstream says {}", answer.rcode());
+            return Err(answer
+                .error
+                .unwrap_or(ExtendedError::new(ExtendedError::NO_REACHABLE_AUTHORITY, said)));
+        }
+        let reply = Reply::parse(&answer.message, &Name::root(), qtype).ok_or_else(malformed)?;
+        Ok((Link::from_reply(&reply, name, qtype), Some(reply)))
+    }
+}
