@@ -5,6 +5,7 @@ mod abe;
 mod generator;
 mod keys;
 mod plan;
+mod resolver;
 
 use std::process::ExitCode;
 
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
         ("plan", plan::run),
         ("abe", abe::run),
         ("keys", keys::run),
+        ("resolver", resolver::run),
     ];
     let mut card = Scorecard::default();
     for (name, run) in sections

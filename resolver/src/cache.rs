@@ -134,7 +134,9 @@ impl Cache {
         let is_dated = is_negative || has_data && answer.rcode() == Rcode::NOERROR;
         let is_stale =
             answer.error.as_ref().is_some_and(|error| error.code == ExtendedError::STALE_ANSWER);
-        if is_dated && lifetime > 0 && !is_stale && !answer.header().has(Header::TC) {
+        let has_floor = !self.settings.min_ttl.0.is_zero();
+        if (is_dated || has_floor) && lifetime > 0 && !is_stale && !answer.header().has(Header::TC)
+        {
             let offsets = records.iter().map(|record| record.ttl_offset() as u16).collect();
             self.insert(question, answer.clone(), offsets, lifetime, now);
         } else {

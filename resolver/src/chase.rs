@@ -62,11 +62,11 @@ impl Source for Chaser {
 
 impl Chaser {
     async fn chase(&self, question: &Question, mut name: Name) -> Result<Answer, ExtendedError> {
-        let (mut budget, mut forwarded) = (Budget::new(), None);
+        let (mut budget, mut last_reply) = (Budget::new(), None);
         let (mut answer, mut authority, mut is_secure) =
             (Vec::<RrSet>::new(), Vec::<RrSet>::new(), true);
         for _ in 0..MAX_ALIASES {
-            let checked = self.link(&name, question, &mut forwarded, &mut budget).await?;
+            let checked = self.link(&name, question, &mut last_reply, &mut budget).await?;
             let (link, age) = (&checked.link, checked.at.elapsed().as_secs() as u32);
             let add = |sets: &mut Vec<RrSet>, set: &RrSet| {
                 if !sets.iter().any(|known| known.rtype == set.rtype && known.name == set.name) {
@@ -133,28 +133,26 @@ impl Chaser {
         &self,
         name: &Name,
         question: &Question,
-        forwarded: &mut Option<Reply>,
+        last_reply: &mut Option<(Option<Name>, Reply)>,
         budget: &mut Budget,
     ) -> Result<Arc<Checked>, ExtendedError> {
         let (key, qtype) = ((name.clone(), question.qtype), question.qtype);
         if let Some(known) = self.links.get(&key).filter(|_| !question.checking_disabled) {
             return Ok(known);
         }
-        let is_same_upstream = self.upstreams.rule(name).is_some_and(|(zone, _)| {
-            question.suffixes().any(|suffix| suffix == zone.wire())
-                && self.upstreams.rules.len() == 1
-        });
-        let at_hand = forwarded
+        // An upstream is believed only about the names that are sent to it.
+        let rule = self.upstreams.rule(name).map(|(zone, _)| zone.clone());
+        let at_hand = last_reply
             .as_ref()
-            .filter(|_| is_same_upstream)
-            .map(|reply| Link::from_reply(reply, name, qtype));
+            .filter(|(other, _)| *other == rule)
+            .map(|(_, reply)| Link::from_reply(reply, name, qtype));
         let link = match at_hand.filter(|link| {
             link.set().is_some() || link.proof.iter().any(|set| set.rtype == types::SOA)
         }) {
             Some(link) => link,
             None => {
                 let (link, reply) = self.upstreams.fetch_whole(name, qtype, &[], budget).await?;
-                *forwarded = reply;
+                *last_reply = Some((rule, reply));
                 link
             }
         };

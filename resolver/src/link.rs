@@ -13,6 +13,8 @@ pub(crate) struct Link {
     pub(crate) found: Found,
     /// The SOA of a denial, and any NSEC and NSEC3 sets.
     pub(crate) proof: Vec<RrSet>,
+    /// Behind an alias, the other sets that the reply's zone has signed. They may save a query.
+    pub(crate) following: Vec<RrSet>,
     /// The zone whose server gave it, and that server. Unknown when forwarded.
     pub(crate) origin: Option<(Name, IpAddr)>,
 }
@@ -54,6 +56,7 @@ impl Link {
         let mut link = Self {
             found,
             proof: reply.authority.iter().filter(is_proof).cloned().collect(),
+            following: Vec::new(),
             origin: None,
         };
         if link.set().is_some_and(|set| !crate::dnssec::may_be_expanded(set)) {

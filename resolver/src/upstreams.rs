@@ -36,21 +36,26 @@ impl Upstreams {
         Ok(self.fetch_whole(name, qtype, avoid, budget).await?.0)
     }
 
-    /// With a forwarder's whole reply, which also holds the links that follow.
+    /// With what else the reply holds, which may be the links that follow.
     pub(crate) async fn fetch_whole(
         &self,
         name: &Name,
         qtype: u16,
         avoid: &[IpAddr],
         budget: &mut Budget,
-    ) -> Result<(Link, Option<Reply>), ExtendedError> {
+    ) -> Result<(Link, Reply), ExtendedError> {
         let source = self
             .rule(&if qtype == types::DS { name.parent() } else { name.clone() })
             .and_then(|(_, source)| source);
         let source = match (source, &self.recursor) {
             (Some(source), _) => source,
             (None, Some(recursor)) => {
-                return Ok((recursor.fetch(name, qtype, avoid, budget).await?, None));
+                let mut link = recursor.fetch(name, qtype, avoid, budget).await?;
+                let (answer, header) = (std::mem::take(&mut link.following), Default::default());
+                return Ok((
+                    link,
+                    Reply { header, answer, authority: Vec::new(), additional: Vec::new() },
+                ));
             }
             (None, None) => {
                 return Err(ExtendedError::new(ExtendedError::NOT_SUPPORTED, "no upstream is set"));
@@ -70,6 +75,6 @@ impl Upstreams {
                 .unwrap_or(ExtendedError::new(ExtendedError::NO_REACHABLE_AUTHORITY, said)));
         }
         let reply = Reply::parse(&answer.message, &Name::root(), qtype).ok_or_else(malformed)?;
-        Ok((Link::from_reply(&reply, name, qtype), Some(reply)))
+        Ok((Link::from_reply(&reply, name, qtype), reply))
     }
 }

@@ -3,4 +3,5 @@
 mod clients;
 mod fleet;
 mod load;
+mod recursion;
 mod whole_path;

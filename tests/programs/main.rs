@@ -9,6 +9,7 @@ mod load_commands;
 mod load_runs;
 mod oblivious_path;
 mod proxy;
+mod recursion;
 mod sealing;
 mod stub;
 mod target;

@@ -36,6 +36,12 @@ impl Anchors {
             if sets.is_empty() {
                 return Err(Failure::new("it has no DS or DNSKEY record").within(file.display()));
             }
+            // A DS has its algorithm in the third byte, and a DNSKEY in the fourth.
+            let algorithm =
+                |set: &RrSet| set.data[0].get(2 + usize::from(set.rtype == types::DNSKEY)).copied();
+            if !sets.iter().filter_map(algorithm).all(super::keys::is_known_algorithm) {
+                tracing::warn!(file = %file.display(), "an anchor's algorithm is unsupported; a zone with no other counts as unsigned");
+            }
             sets.into_iter().for_each(|set| anchors.entry(set.name.clone()).or_default().push(set));
         }
         let data = ROOT.iter().filter_map(|(tag, digest)| {

@@ -10,8 +10,14 @@ pub(super) struct Key {
     pub(super) data: Vec<u8>,
     pub(super) tag: u16,
     pub(super) algorithm: u8,
-    /// `None` if the library will not use it: it is malformed, or RSA of under 1,024 bits.
-    parsed: Option<ParsedPublicKey>,
+    /// `None` if it is malformed.
+    parsed: Option<Parsed>,
+}
+
+enum Parsed {
+    Usual(ParsedPublicKey),
+    /// RSA from 512 bits, which DNSSEC allows and aws-lc takes only from 1,024.
+    ShortRsa(rsa::PublicKey),
 }
 
 impl Key {
@@ -27,13 +33,20 @@ impl Key {
     }
 
     pub(super) fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
-        self.parsed.as_ref().is_some_and(|key| key.verify_sig(message, signature).is_ok())
-    }
-
-    /// RSA so short that its signatures prove nothing.
-    pub(super) fn is_too_weak(&self) -> bool {
-        self.algorithm < 13
-            && rsa_parts(&self.data[4..]).is_some_and(|(_, modulus)| modulus.len() < 128)
+        match &self.parsed {
+            Some(Parsed::Usual(key)) => key.verify_sig(message, signature).is_ok(),
+            Some(Parsed::ShortRsa(key)) => {
+                // The prefixes are those of RFC 8017, section 9.2.
+                let (hash, prefix): (_, &[u8]) = match self.algorithm {
+                    8 => (&digest::SHA256, b"\x30\x31\x30\x0d\x06\x09\x60\x86\x48\x01\x65\x03\x04\x02\x01\x05\x00\x04\x20"),
+                    10 => (&digest::SHA512, b"\x30\x51\x30\x0d\x06\x09\x60\x86\x48\x01\x65\x03\x04\x02\x03\x05\x00\x04\x40"),
+                    _ => (&digest::SHA1_FOR_LEGACY_USE_ONLY, b"\x30\x21\x30\x09\x06\x05\x2b\x0e\x03\x02\x1a\x05\x00\x04\x14"),
+                };
+                let signed = [prefix, digest::digest(hash, message).as_ref()].concat();
+                key.verify(rsa::Pkcs1v15Sign::new_unprefixed(), &signed, signature).is_ok()
+            }
+            None => false,
+        }
     }
 }
 
@@ -73,7 +86,22 @@ fn digest_algorithm(kind: u8) -> Option<&'static digest::Algorithm> {
     }
 }
 
-fn public_key(algorithm: u8, material: &[u8]) -> Option<ParsedPublicKey> {
+fn public_key(algorithm: u8, material: &[u8]) -> Option<Parsed> {
+    let bits = |modulus: &[u8]| {
+        8 * modulus.len() - modulus.first().map_or(0, |top| top.leading_zeros() as usize)
+    };
+    match rsa_parts(material)
+        .filter(|(_, modulus)| algorithm < 13 && (505..1024).contains(&bits(modulus)))
+    {
+        Some((exponent, modulus)) => {
+            let [n, e] = [modulus, exponent].map(rsa::BoxedUint::from_be_slice_vartime);
+            rsa::PublicKey::new_with_size_limits(n, e, 505..=1023).ok().map(Parsed::ShortRsa)
+        }
+        None => usual_key(algorithm, material).map(Parsed::Usual),
+    }
+}
+
+fn usual_key(algorithm: u8, material: &[u8]) -> Option<ParsedPublicKey> {
     let point = || [&[4], material].concat();
     let parameters = match algorithm {
         13 => return ParsedPublicKey::new(&signature::ECDSA_P256_SHA256_FIXED, point()).ok(),

@@ -7,7 +7,7 @@ mod signature;
 mod validate;
 
 pub use anchors::DnssecSettings;
-pub(crate) use signature::may_be_expanded;
+pub(crate) use signature::{is_plainly_signed_by, may_be_expanded};
 pub(crate) use validate::{Security, Validator};
 
 use oblique_wire::ExtendedError;

@@ -70,6 +70,11 @@ pub(crate) fn may_be_expanded(set: &RrSet) -> bool {
     Signature::of(set).any(|signature| signature.wildcard_parent(&set.name).is_some())
 }
 
+/// Whether `set` claims to be `zone`'s own, and to need no proof about wildcards.
+pub(crate) fn is_plainly_signed_by(set: &RrSet, zone: &Name) -> bool {
+    Signature::of(set).any(|signature| signature.signer == *zone) && !may_be_expanded(set)
+}
+
 impl Verifier {
     pub(super) fn new(entries: usize) -> Self {
         Self(quick_cache::sync::Cache::new(entries))

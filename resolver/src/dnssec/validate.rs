@@ -256,7 +256,14 @@ impl Validator {
         let vouchers = match self.anchors.above(zone) {
             Some((anchor, sets)) if anchor == zone => sets.to_vec(),
             _ => {
-                let link = upstreams.fetch(zone, types::DS, &[], budget).await?;
+                let link = match upstreams
+                    .recursor
+                    .as_ref()
+                    .and_then(|recursor| recursor.referred_signer(zone))
+                {
+                    Some(link) => link,
+                    None => upstreams.fetch(zone, types::DS, &[], budget).await?,
+                };
                 let (link, security) = self.check(link, zone, types::DS, upstreams, budget).await?;
                 match (&link.found, security) {
                     (Found::Data(set), Security::Secure) => vec![set.clone()],
@@ -320,7 +327,6 @@ impl Validator {
                     "the key that the parent names is not a zone key",
                 ));
             }
-            _ if entry_keys.iter().all(Key::is_too_weak) => return Ok((Trust::Insecure, set.ttl)),
             _ => {}
         }
         let zone = set.name.clone();
@@ -333,11 +339,7 @@ impl Validator {
         )?;
         let keys: Arc<[Key]> =
             set.data.iter().take(MAX_KEYS).filter_map(|data| Key::parse(data)).collect();
-        // Whoever factors one such key can sign anything in the zone.
-        Ok((
-            if keys.iter().any(Key::is_too_weak) { Trust::Insecure } else { Trust::Keys(keys) },
-            set.ttl,
-        ))
+        Ok((Trust::Keys(keys), set.ttl))
     }
 }
 

@@ -11,7 +11,8 @@ use rand::seq::SliceRandom;
 use tokio::time::{Instant, timeout};
 
 use super::{Delegation, Recursor, unreachable};
-use crate::link::{Budget, Link, Work};
+use crate::dnssec::is_plainly_signed_by;
+use crate::link::{Budget, Found, Link, Work};
 use crate::name::Name;
 use crate::rrset::{Reply, types};
 
@@ -60,7 +61,8 @@ impl Recursor {
             let Some(server) = best else {
                 if let Some((host, rtype)) = unknown.pop().filter(|_| chases < MAX_CHASES) {
                     chases += 1;
-                    let found = self.find_addresses(&host, rtype, budget).await;
+                    let mut found = self.find_addresses(&host, rtype, budget).await.to_vec();
+                    found.extend(self.own_glue(&host));
                     untried.extend(
                         found
                             .iter()
@@ -116,6 +118,12 @@ impl Recursor {
                 None => unknown.push((host, rtype)),
             }
         }
+        addresses.extend(
+            zone.hosts
+                .iter()
+                .filter(|host| !host.is_within(&zone.zone))
+                .flat_map(|host| self.own_glue(host)),
+        );
         unknown.shuffle(&mut rand::rng());
         unknown.sort_by_key(|(host, rtype)| {
             (*rtype == types::A, zone.glue.iter().all(|(glued, _)| glued != host))
@@ -125,6 +133,18 @@ impl Recursor {
             .filter(|address| self.may_ask(*address))
             .map(|address| SocketAddr::new(address, 53));
         (named.chain(zone.configured.iter().copied()).collect(), unknown)
+    }
+
+    /// The glue for `host` in the delegations of the zones above it, whose parents may speak for it.
+    fn own_glue(&self, host: &Name) -> Vec<IpAddr> {
+        let glue_in = |cut: std::sync::Arc<Delegation>| {
+            cut.glue
+                .iter()
+                .filter(|(glued, _)| glued == host)
+                .map(|(_, address)| *address)
+                .collect::<Vec<_>>()
+        };
+        host.suffixes().filter_map(|zone| self.cuts.get(zone).flatten()).flat_map(glue_in).collect()
     }
 
     fn has_family_of(&self, server: &SocketAddr) -> bool {
@@ -204,8 +224,16 @@ impl Recursor {
 }
 
 fn judge(zone: &Delegation, server: IpAddr, reply: &Reply, name: &Name, qtype: u16) -> Verdict {
-    let link =
+    let mut link =
         Link { origin: Some((zone.zone.clone(), server)), ..Link::from_reply(reply, name, qtype) };
+    if let Found::Alias(_) = link.found {
+        link.following = reply
+            .answer
+            .iter()
+            .filter(|set| is_plainly_signed_by(set, &zone.zone))
+            .cloned()
+            .collect();
+    }
     let (header, has_soa) = (reply.header, link.proof.iter().any(|set| set.rtype == types::SOA));
     let cuts = reply.authority.iter().filter(|set| {
         set.rtype == types::NS && set.name.is_below(&zone.zone) && name.is_within(&set.name)
@@ -223,11 +251,15 @@ fn judge(zone: &Delegation, server: IpAddr, reply: &Reply, name: &Name, qtype: u
         (_, Some(_), _) | (Rcode::NXDOMAIN, ..) if !is_second_hand => {
             Verdict::Good(Outcome::Link(link))
         }
+        // A referral upwards, out of the zone.
+        (Rcode::NOERROR, None, _) if header.counts[2] > 0 && reply.authority.is_empty() => {
+            Verdict::Lame
+        }
         _ if header.has(Header::AA) || has_soa && !is_second_hand => {
             Verdict::Good(Outcome::Link(link))
         }
-        // A referral that leads nowhere new, or an answer to something else.
-        (Rcode::NOERROR, None, _) if !has_soa && header.counts[1..3] != [0, 0] => Verdict::Lame,
+        // A referral that leads nowhere new.
+        (Rcode::NOERROR, None, _) if !has_soa && header.counts[2] > 0 => Verdict::Lame,
         _ => Verdict::Doubtful(link),
     }
 }

@@ -56,7 +56,12 @@ impl Delegation {
             .iter()
             .find(|set| set.rtype == types::DS && set.name == servers.name)
         {
-            Some(set) => Link { found: Found::Data(set.clone()), proof: Vec::new(), origin: None },
+            Some(set) => Link {
+                found: Found::Data(set.clone()),
+                proof: Vec::new(),
+                following: Vec::new(),
+                origin: None,
+            },
             None => Link::from_reply(reply, &servers.name, types::DS),
         };
         // A child never outlives its parent, so a revoked domain cannot keep itself alive.

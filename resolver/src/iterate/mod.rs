@@ -1,7 +1,8 @@
 //! Follows delegations from the root.
 //!
-//! Only parents are believed about a zone's servers, and glue serves only the delegation that it
-//! came with. So no reply can affect a name outside the zone that sent it, cold or warm.
+//! Only parents are believed about a zone's servers, and glue only from a zone above its name.
+//! Glue finds servers and is never an answer, so no reply can affect a name outside the zone that
+//! sent it, cold or warm.
 
 mod ask;
 mod delegation;
@@ -99,16 +100,6 @@ impl Recursor {
         budget: &mut Budget,
     ) -> Result<Link, ExtendedError> {
         let is_parents = qtype == types::DS;
-        if is_parents
-            && let Some(link) = self
-                .cuts
-                .get(name)
-                .flatten()
-                .and_then(|cut| cut.signer_link())
-                .filter(|_| avoid.is_empty())
-        {
-            return Ok(link);
-        }
         let mut delegation = self.closest(&if is_parents { name.parent() } else { name.clone() });
         let (mut depth, mut minimised) =
             (delegation.zone.depth(), if self.settings.minimise_names { 0 } else { MAX_MINIMISED });
@@ -154,6 +145,11 @@ impl Recursor {
                 (_, Some(_)) => minimised = MAX_MINIMISED,
             }
         }
+    }
+
+    /// What the referral to `zone` said of its DS. That does for validation, but lacks an SOA.
+    pub(crate) fn referred_signer(&self, zone: &Name) -> Option<Link> {
+        self.cuts.get(zone).flatten()?.signer_link()
     }
 
     pub(crate) fn flush(&self, name: &Name) {

@@ -65,7 +65,7 @@ pub(crate) fn scenario(text: &str) -> Result<Scenario, String> {
         match (words[0], scenario.ranges.last_mut(), scenario.steps.last_mut()) {
             ("RANGE_BEGIN", ..) => scenario.ranges.push(Range {
                 steps: number(1)?..=number(2)?,
-                addresses: Vec::new(),
+                addresses: words[3..].iter().filter_map(|word| word.parse().ok()).collect(),
                 entries: Vec::new(),
             }),
             ("STEP", ..) => scenario.steps.push(Step {
@@ -125,8 +125,11 @@ fn entry<'a>(lines: &mut impl Iterator<Item = &'a str>) -> Result<Entry, String>
                 let index = ["ANSWER", "AUTHORITY", "ADDITIONAL"]
                     .iter()
                     .position(|known| *known == section);
-                entry.sections[index.ok_or(format!("bad line: {line}"))?]
-                    .push(record(&whole).map_err(|error| format!("{error}: {whole}"))?);
+                entry.sections[index.ok_or(format!("bad line: {line}"))?].push(
+                    record(&whole)
+                        .or_else(|_| record(whole.trim_end_matches('=')))
+                        .map_err(|error| format!("{error}: {whole}"))?,
+                );
             }
         }
     }

@@ -134,10 +134,11 @@ fn resolver(scenario: &Scenario, world: Arc<World>) -> Result<Resolver, String> 
         .map(|(which, seconds)| format!("cache.{which}-ttl = '{}s'\n", seconds.trim()));
     let text = format!(
         "{}cache.serve-stale = '0s'\ncache.size = '8MiB'\ndnssec.negative-anchors = {negative:?}\ndnssec.trust-anchors = {:?}\n\
-         [recursion]\nroot-hints = 'hints'\nminimise-names = {}\nipv4 = {}\nipv6 = {}\nallow-private = {private:?}\n\
+         [recursion]\n{}minimise-names = {}\nipv4 = {}\nipv6 = {}\nallow-private = {private:?}\n\
          [resolver]\nrecurse-special = ['test']",
         ttls.collect::<String>(),
         Vec::from_iter((!anchors.is_empty()).then_some("anchors")),
+        values(scenario, "stub-addr").next().map_or("", |_| "root-hints = 'hints'\n"),
         is_on("query-minimization"),
         is_on("do-ip4"),
         is_on("do-ip6"),

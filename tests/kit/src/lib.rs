@@ -4,6 +4,7 @@
 #![expect(missing_docs, reason = "test support, read with its callers")]
 
 pub mod dns;
+pub mod hierarchy;
 pub mod peers;
 mod pki;
 mod process;

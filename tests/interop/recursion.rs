@@ -1,0 +1,130 @@
+//! The resolver beside Unbound, on a signed hierarchy.
+
+use std::net::SocketAddr;
+
+use oblique_testkit::dns::{self, query, summary};
+use oblique_testkit::hierarchy::Hierarchy;
+use oblique_testkit::{Site, assert_has, in_parallel, number};
+
+/// Each reply's rcode, AD bit and answer. The flags AD, DO and CD take turns.
+fn replies(server: SocketAddr, questions: &[(String, &str)]) -> Vec<String> {
+    let chunks: Vec<_> = questions.chunks(questions.len().div_ceil(4)).collect();
+    let ask_chunk = |index: usize| {
+        let mut connection = dns::tcp(server);
+        let ask = |(turn, (name, rtype)): (usize, &(String, &str))| {
+            let mut asked = query(name, rtype);
+            (asked.metadata.authentic_data, asked.metadata.checking_disabled) =
+                (turn % 3 == 0, turn % 31 == 0);
+            asked.edns.as_mut().unwrap().set_dnssec_ok(turn % 3 == 1);
+            let reply = connection.send(&asked);
+            let mut records: Vec<_> = reply
+                .answers
+                .iter()
+                .map(|record| format!("{} {} {}", record.name, record.record_type(), record.data))
+                .collect();
+            records.sort();
+            // Unbound sets AD on cached data even for CD; RFC 4035 allows either.
+            let is_validated = reply.metadata.authentic_data && !asked.metadata.checking_disabled;
+            format!(
+                "{name} {rtype} {}: {} ad={is_validated} {records:?}",
+                turn % 93,
+                reply.metadata.response_code
+            )
+        };
+        chunks[index].iter().enumerate().map(ask).collect::<Vec<_>>()
+    };
+    in_parallel(chunks.len(), ask_chunk).concat()
+}
+
+#[track_caller]
+fn assert_same(ours: &[String], theirs: &[String]) {
+    let differing: Vec<_> = ours
+        .iter()
+        .zip(theirs)
+        .filter(|(ours, theirs)| ours != theirs)
+        .map(|(ours, theirs)| format!("{ours:.150}\n{theirs:.150}\n"))
+        .collect();
+    assert!(
+        differing.is_empty(),
+        "{} differ, ours first:\n{}",
+        differing.len(),
+        differing[..differing.len().min(12)].join("\n")
+    );
+}
+
+#[test]
+fn ten_thousand_answers_equal_unbounds_cold_and_warm() {
+    let site = Site::default();
+    let hierarchy = Hierarchy::start(&site, 34);
+    let (unbound, questions) = (hierarchy.unbound(&site), hierarchy.questions(10_000, false));
+    let [_target, _proxy, stub] = site.chain([Hierarchy::TARGET, "", ""]);
+    for _cold_then_warm in 0..2 {
+        let expected = replies(unbound.dns, &questions);
+        assert!(
+            ["ad=true", "Server Failure", "Non-Existent"].iter().all(|kind| expected
+                .iter()
+                .filter(|reply| reply.contains(kind))
+                .count()
+                > 500)
+        );
+        assert_same(&replies(stub.address, &questions), &expected);
+    }
+}
+
+#[test]
+fn a_validating_stub_agrees_too_even_when_its_target_does_not_validate() {
+    let site = Site::default();
+    let hierarchy = Hierarchy::start(&site, 4);
+    let (unbound, questions) = (hierarchy.unbound(&site), hierarchy.questions(1196, false));
+    let trusting = Hierarchy::TARGET.replace("validate =", "validate = false")
+        + "\nrecursion.randomise-case = true";
+    let [_target, _proxy, stub] =
+        site.chain([&trusting, "", "dnssec.validate = true\ndnssec.trust-anchors = 'root.anchor'"]);
+    assert_same(&replies(stub.address, &questions), &replies(unbound.dns, &questions));
+}
+
+#[test]
+fn each_kind_of_bogus_has_its_extended_error_and_a_negative_anchor_excuses_it() {
+    let site = Site::default();
+    let _hierarchy = Hierarchy::start(&site, 2);
+    let [strict, lenient] = ["", "dnssec.negative-anchors = 'expired.com'"]
+        .map(|extra| site.target(&format!("{}\n{extra}", Hierarchy::TARGET)));
+    let ask = |target: &oblique_testkit::Daemon, name| {
+        dns::dot(target.dot, &site.pki.client("dot")).send(&query(name, "A"))
+    };
+    for (name, code) in
+        [("h1.tampered.com", 6), ("h1.expired.com", 7), ("h1.future.org", 8), ("h1.rekeyed.org", 9)]
+    {
+        assert_eq!(dns::option(&ask(&strict, name), 15).unwrap()[..2], [0, code], "{name}");
+    }
+    assert_eq!(summary(&ask(&lenient, "h1.expired.com")), "NoError 192.0.2.1");
+
+    let guarded = site.target(&Hierarchy::TARGET.replace("'127.53.0.0/16'", ""));
+    assert_has!(summary(&ask(&guarded, "h1.rsa.com")), "ServFail");
+    assert!(guarded.metric("iterative_queries_total") <= 2.0, "loopback glue was followed");
+}
+
+#[test]
+fn a_flood_under_a_dead_zone_costs_other_zones_nothing() {
+    let (site, dead) = (Site::default(), dns::Fake::new(|_| None));
+    let _hierarchy = Hierarchy::start(&site, 2);
+    let target = site.target(&format!(
+        "{}\nresolver.rule = [{{zone = 'dead.com', stub = '{}'}}]",
+        Hierarchy::TARGET,
+        dead.address
+    ));
+    let load = |flags| {
+        site.load_test(&format!(
+            "run -s tls://{} --ca ca.pem --hit-ratio 0 -l 8 -c 20 {flags}",
+            target.dot
+        ))
+    };
+    let runs = in_parallel(2, |index| {
+        load(["--domain dead.com -Q 1000", "--domain wild.ed.com -Q 50"][index])
+    });
+    assert_eq!(
+        (number(&runs[0], "/total/rcodes/SERVFAIL"), number(&runs[1], "/total/rcodes/NOERROR")),
+        (8000.0, 400.0)
+    );
+    assert!(dead.seen().len() < 2500, "{}", dead.seen().len());
+}
