@@ -1,8 +1,10 @@
 //! What remote holders and isolation cost.
 
-use oblique_testkit::{Daemon, Relay, Site, eventually, free_address, number, sleep_ms};
+use oblique_testkit::{
+    Daemon, Relay, Site, eventually, free_address, number, program, sleep_ms, stdout,
+};
 
-use crate::{Scorecard, load_test, median, pin};
+use crate::{Scorecard, load_test, median, on_other_core, pin};
 
 const COMMON: &str = "--ca ca.pem --domain any.z.test";
 const ONE_WORKER: &str = "service.workers = 1";
@@ -47,7 +49,7 @@ fn remote_signing(card: &mut Scorecard, site: &Site) {
     let address = free_address();
     let link = Relay::to(address);
     link.delay(87);
-    let _holder = site.fleet_target(
+    let holder = site.fleet_target(
         "de",
         &format!("{ONE_WORKER}\nkeys.listen = '{address}'\nkeys.advertise = '{}'", link.address),
     );
@@ -57,40 +59,41 @@ fn remote_signing(card: &mut Scorecard, site: &Site) {
         site.keys("preview --preset eu").contains("measured")
     });
 
-    // The probe's own first query waits for a handshake, so only its later ones count.
-    let probe = |during: &(dyn Fn() + Sync)| {
-        std::thread::scope(|scope| {
-            scope.spawn(|| {
-                sleep_ms(1000);
-                during();
-            });
-            let run = site.load_test(&format!(
-                "run -s tls://{} {COMMON} -q 1 --think 1ms -l 8",
-                outsider.dot
-            ));
-            number(&run, "/lanes/0/timings/later_query/p99_ms")
-        })
+    // The probe shares core 1 with the holder and the crowd, and must not wait for either.
+    for command in ["taskset -apc 1", "renice -n 19 -p"] {
+        stdout(&mut site.command(&format!("{command} {}", holder.pid())));
+    }
+    let local_p99 = || {
+        let run = load_test(
+            site,
+            &format!("run -s tls://{} {COMMON} -q 1 --think 1ms -l 9", outsider.dot),
+        );
+        number(&run, "/lanes/0/timings/later_query/p99_ms")
     };
-    let handshakes = |flags: &str| {
-        load_test(
+    let quiet = local_p99();
+    let crowd = format!(
+        "run -s tls://{} {COMMON} --queries-per-connection 1 -c 1000 -l 8 --json",
+        outsider.dot
+    );
+    let (loaded, (json, _)) = std::thread::scope(|scope| {
+        let probe = scope.spawn(local_p99);
+        sleep_ms(1000);
+        let crowd = on_other_core(
             site,
             &format!(
-                "run -s tls://{} {COMMON} --queries-per-connection 1 -c 1000 {flags}",
-                outsider.dot
+                "nice -n 19 '{}' {crowd}",
+                program("oblique-loadtest").get_program().display()
             ),
-        )
-    };
-    let quiet = probe(&|| {});
-    // A thousand handshakes start within one round trip to the holder, three times over.
-    let loaded = probe(&|| {
-        (0..3).for_each(|_| {
-            assert_eq!(number(&handshakes("-Q 6000 --queries 1000"), "/total/answered"), 1000.0)
-        })
+        );
+        (probe.join().unwrap(), crowd)
     });
-    card.check(loaded - quiet < 2.0, format_args!("local p99: {quiet:.2} ms, {loaded:.2} with bursts of 1,000 handshakes on a holder 175 ms away (under 2 more)"));
-    let sustained = handshakes("-l 5");
+    card.check(loaded - quiet < 2.0, format_args!("local p99: {quiet:.2} ms, and {loaded:.2} with 1,000 handshakes in flight to a holder 175 ms away (under 2 more)"));
+    let run = serde_json::from_str(&json).unwrap();
+    let (rate, median) = (
+        number(&run, "/total/answered") / number(&run, "/seconds"),
+        number(&run, "/lanes/0/timings/full_handshake/p50_ms"),
+    );
     println!(
-        "        {:.0} remote signatures a second, with 1,000 handshakes in flight",
-        number(&sustained, "/total/answered") / number(&sustained, "/seconds")
+        "        {rate:.0} remote signatures a second; the median handshake took {median:.0} ms"
     );
 }

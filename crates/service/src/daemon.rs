@@ -162,7 +162,7 @@ pub fn runtime(workers: Option<usize>) -> Result<Runtime, Failure> {
             builder
         }
     };
-    builder.max_blocking_threads(MAX_BLOCKING_THREADS).enable_all().build().context("starting")
+    builder.enable_all().build().context("starting")
 }
 
 /// Raises the soft limit on open files to the hard one, and returns the limit now in force.
@@ -173,5 +173,3 @@ pub fn raise_descriptor_limit() -> u64 {
 }
 
 const MAX_WORKERS: usize = 1024;
-/// A handshake that awaits a remote signature holds one.
-const MAX_BLOCKING_THREADS: usize = 4096;

@@ -13,7 +13,6 @@ use std::time::{Duration, Instant, SystemTime};
 
 use oblique_service::Failure;
 use rustix::time::{ClockId, clock_gettime};
-use tokio::task::LocalSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::behaviour::Behaviour;
@@ -151,13 +150,13 @@ impl Workload {
         let lanes: Vec<_> = (0..self.lanes.len())
             .map(|index| Rc::new(Lane::new(self, index, progress.clone())))
             .collect();
-        let runtime = oblique_service::runtime(Some(1));
-        let local = LocalSet::new();
+        // One scheduler for clients and connections alike saves a system call on most queries.
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build_local(Default::default());
         if let Ok(runtime) = &runtime {
-            local.block_on(
-                runtime,
-                futures_util::future::join_all(lanes.iter().map(|lane| lane.prepare())),
-            );
+            runtime
+                .block_on(futures_util::future::join_all(lanes.iter().map(|lane| lane.prepare())));
         }
         let (start, wall_clock) = begin();
         let (runtime, cpu_before) = (runtime?, thread_cpu());
@@ -165,10 +164,10 @@ impl Workload {
             .iter()
             .enumerate()
             .map(|(index, lane)| pace::drive(self, index, thread, lane.clone(), start));
-        let ended = local.block_on(&runtime, futures_util::future::try_join_all(schedules))?;
+        let ended = runtime.block_on(futures_util::future::try_join_all(schedules))?;
         let (cpu, busy_for) = (thread_cpu() - cpu_before, start.elapsed().as_secs_f64());
         // Lets the connections say goodbye.
-        local.block_on(&runtime, async { tokio::time::sleep(Duration::from_millis(5)).await });
+        runtime.block_on(async { tokio::time::sleep(Duration::from_millis(5)).await });
 
         let mut run =
             self.result(&lanes, wall_clock, ended.into_iter().max().unwrap_or(start) - start);

@@ -188,7 +188,7 @@ impl Recursor {
                 budget.spend(Work::Query, 1)?;
                 SENT.inc();
             }
-            let message = match outcome {
+            let mut message = match outcome {
                 Ok(message) => message,
                 Err(Error::Exhausted(_)) => {
                     return Err(ExtendedError::new(
@@ -206,7 +206,10 @@ impl Recursor {
                 self.servers.answered(server.ip(), sent.elapsed());
             }
             let header = Header::parse(&message).unwrap_or_default();
-            let is_respelt = spelling.is_some_and(|spelling| message.get(spelt) != Some(&spelling));
+            let is_respelt =
+                spelling.is_some_and(|spelling| message.get(spelt.clone()) != Some(&spelling));
+            // Compression would carry our random capitals into the records.
+            message.get_mut(spelt).unwrap_or_default().make_ascii_lowercase();
             match header.rcode() {
                 Rcode::FORMERR | Rcode::NOTIMP if style.edns => style.edns = false,
                 // A server that changes case may be a forger, which cannot do TCP.

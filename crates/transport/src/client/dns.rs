@@ -33,7 +33,7 @@ impl DnsConnection {
         match &self.0 {
             Carrier::Socket(socket) => socket.exchange(query).await,
             Carrier::Quic(connection) => Box::pin(quic::exchange(connection, query)).await,
-            Carrier::Http(connection, uri) => Box::pin(doh::exchange(connection, uri, query)).await,
+            Carrier::Http(connection, uri) => doh::exchange(connection, uri, query).await,
         }
     }
 

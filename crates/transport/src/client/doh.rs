@@ -9,12 +9,14 @@ use super::{Error, HttpConnection};
 use crate::media;
 
 /// A POST that says what it holds and wants, and nothing about who sends it.
-pub(super) fn post(uri: &Uri, media_type: &'static str, body: Bytes) -> Request<Bytes> {
+pub(super) fn post(uri: &Uri, media_type: &HeaderValue, body: Bytes) -> Request<Bytes> {
     let mut request = Request::new(body);
     *request.method_mut() = Method::POST;
     *request.uri_mut() = uri.clone();
+    // With room for the length, and perhaps a token.
+    request.headers_mut().reserve(4);
     for name in [CONTENT_TYPE, ACCEPT] {
-        request.headers_mut().insert(name, HeaderValue::from_static(media_type));
+        request.headers_mut().insert(name, media_type.clone());
     }
     request
 }
@@ -24,7 +26,8 @@ pub(super) async fn exchange(
     uri: &Uri,
     query: &[u8],
 ) -> Result<Vec<u8>, Error> {
-    let request = post(uri, media::DNS, Bytes::copy_from_slice(query));
+    let request =
+        post(uri, &const { HeaderValue::from_static(media::DNS) }, Bytes::copy_from_slice(query));
     let response = connection.send(request, MAX_MESSAGE).await?;
     if response.status() != StatusCode::OK {
         return Err(Error::Status(response.status().as_u16()));

@@ -33,18 +33,26 @@ impl HttpConnection {
     /// Sends a request with an absolute URI, and reads at most `limit` bytes of body.
     pub async fn send(
         &self,
-        request: Request<Bytes>,
+        mut request: Request<Bytes>,
         limit: usize,
     ) -> Result<Response<Bytes>, Error> {
-        let (mut head, body) = request.into_parts();
+        let body = std::mem::take(request.body_mut());
         if !body.is_empty() {
-            head.headers.insert(CONTENT_LENGTH, body.len().into());
+            request.headers_mut().insert(CONTENT_LENGTH, body.len().into());
         }
-        let head = Request::from_parts(head, ());
         let outcome = match &self.sender {
-            Sender::Http1(sender) => Box::pin(send_http1(sender, head, body, limit)).await,
-            Sender::Http2(sender, _) => send_http2(sender.clone(), head, body, limit).await,
-            Sender::Http3(sender) => Box::pin(send_http3(sender.clone(), head, body, limit)).await,
+            Sender::Http1(sender) => {
+                Box::pin(send_http1(sender, request.map(drop), body, limit)).await
+            }
+            Sender::Http2(sender, _) => {
+                match start_http2(sender.clone(), request.map(drop), body) {
+                    Ok(response) => finish_http2(response, limit).await,
+                    Err(error) => Err(error),
+                }
+            }
+            Sender::Http3(sender) => {
+                Box::pin(send_http3(sender.clone(), request.map(drop), body, limit)).await
+            }
         };
         if matches!(outcome, Err(Error::Closed | Error::Unprocessed)) {
             self.closed.cancel();
@@ -164,19 +172,24 @@ async fn send_http1(
     Ok(Response::from_parts(head, body.to_bytes()))
 }
 
-async fn send_http2(
+fn start_http2(
     mut sender: h2::client::SendRequest<Bytes>,
     head: Request<()>,
     body: Bytes,
-    limit: usize,
-) -> Result<Response<Bytes>, Error> {
+) -> Result<h2::client::ResponseFuture, Error> {
     let (response, mut stream) =
         sender.send_request(head, body.is_empty()).map_err(|_| Error::Unprocessed)?;
     if !body.is_empty() {
         // If this fails, so does the response, and with the better reason.
         let _ = stream.send_data(body, true);
     }
-    drop((sender, stream));
+    Ok(response)
+}
+
+async fn finish_http2(
+    response: h2::client::ResponseFuture,
+    limit: usize,
+) -> Result<Response<Bytes>, Error> {
     let (head, mut stream) = response.await?.into_parts();
     let mut body = Bytes::new();
     while !stream.is_end_stream() {

@@ -1,7 +1,7 @@
 //! The server's side of TLS handshakes.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::FutureExt;
@@ -11,9 +11,11 @@ use rustls::crypto::aws_lc_rs::Ticketer;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoClientAuth, ResolvesServerCert};
 use tokio::net::TcpStream;
+use tokio::runtime::Runtime;
 use tokio::sync::Notify;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::CertificateWatch;
 use crate::crypto;
@@ -63,7 +65,8 @@ impl Acceptor {
             return self.tls.accept(tcp).await;
         }
         tcp.readable().await?;
-        poll_off_loop(Box::pin(self.tls.accept(tcp))).await?
+        let side = SIDE.as_ref().map_err(|failure| io::Error::other(failure.to_string()))?;
+        AbortOnDropHandle::new(side.spawn(poll_off_loop(Box::pin(self.tls.accept(tcp))))).await??
     }
 }
 
@@ -71,6 +74,22 @@ impl Acceptor {
 pub fn may_block_here() -> bool {
     IS_SPARE_THREAD.get()
 }
+
+/// Where handshakes that may wait run: at low priority, so that however many threads they take,
+/// queries on open connections get the processor first.
+static SIDE: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
+    let lower_priority =
+        || _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 10);
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder
+        .worker_threads(1)
+        .max_blocking_threads(MAX_WAITING_HANDSHAKES)
+        .on_thread_start(lower_priority)
+        .build()
+});
+
+/// More wait their turn, within the handshake's deadline.
+const MAX_WAITING_HANDSHAKES: usize = 4096;
 
 thread_local! {
     static IS_SPARE_THREAD: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };

@@ -55,7 +55,11 @@ impl Path {
 
     /// The request that carries a sealed query.
     pub fn request(&self, sealed: Bytes) -> Request<Bytes> {
-        self.authorise(doh::post(&self.query_uri, media::ODOH, sealed))
+        self.authorise(doh::post(
+            &self.query_uri,
+            &const { HeaderValue::from_static(media::ODOH) },
+            sealed,
+        ))
     }
 
     /// The sealed answer in a reply.
