@@ -60,8 +60,9 @@ fn remote_signing(card: &mut Scorecard, site: &Site) {
     });
 
     // The probe shares core 1 with the holder and the crowd, and must not wait for either.
-    for command in ["taskset -apc 1", "renice -n 19 -p"] {
-        stdout(&mut site.command(&format!("{command} {}", holder.pid())));
+    stdout(&mut site.command(&format!("taskset -apc 1 {}", holder.pid())));
+    for thread in std::fs::read_dir(format!("/proc/{}/task", holder.pid())).unwrap() {
+        stdout(site.command("renice -n 19 -p").arg(thread.unwrap().file_name()));
     }
     let local_p99 = || {
         let run = load_test(
@@ -71,29 +72,34 @@ fn remote_signing(card: &mut Scorecard, site: &Site) {
         number(&run, "/lanes/0/timings/later_query/p99_ms")
     };
     let quiet = local_p99();
-    let crowd = format!(
-        "run -s tls://{} {COMMON} --queries-per-connection 1 -c 1000 -l 8 --json",
-        outsider.dot
-    );
-    let (loaded, (json, _)) = std::thread::scope(|scope| {
-        let probe = scope.spawn(local_p99);
-        sleep_ms(1000);
-        let crowd = on_other_core(
-            site,
-            &format!(
-                "nice -n 19 '{}' {crowd}",
-                program("oblique-loadtest").get_program().display()
-            ),
+    // The first crowd takes all of the target's core, and the second about half.
+    for (handshakes, is_judged) in [(1000, true), (100, false)] {
+        let crowd = format!(
+            "nice -n 19 '{}' run -s tls://{} {COMMON} --queries-per-connection 1 -c {handshakes} -l 8 --json",
+            program("oblique-loadtest").get_program().display(),
+            outsider.dot
         );
-        (probe.join().unwrap(), crowd)
-    });
-    card.check(loaded - quiet < 2.0, format_args!("local p99: {quiet:.2} ms, and {loaded:.2} with 1,000 handshakes in flight to a holder 175 ms away (under 2 more)"));
-    let run = serde_json::from_str(&json).unwrap();
-    let (rate, median) = (
-        number(&run, "/total/answered") / number(&run, "/seconds"),
-        number(&run, "/lanes/0/timings/full_handshake/p50_ms"),
-    );
-    println!(
-        "        {rate:.0} remote signatures a second; the median handshake took {median:.0} ms"
-    );
+        let (loaded, (json, _)) = std::thread::scope(|scope| {
+            let probe = scope.spawn(local_p99);
+            sleep_ms(1000);
+            let crowd = on_other_core(site, &crowd);
+            (probe.join().unwrap(), crowd)
+        });
+        let figures = format!(
+            "local p99: {quiet:.2} ms, and {loaded:.2} with {handshakes} handshakes in flight to a holder 175 ms away"
+        );
+        if is_judged {
+            card.check(loaded - quiet < 2.0, format_args!("{figures} (under 2 more)"));
+        } else {
+            println!("        {figures}");
+        }
+        let run = serde_json::from_str(&json).unwrap();
+        let (rate, median) = (
+            number(&run, "/total/answered") / number(&run, "/seconds"),
+            number(&run, "/lanes/0/timings/full_handshake/p50_ms"),
+        );
+        println!(
+            "        {rate:.0} remote signatures a second; the median handshake took {median:.0} ms"
+        );
+    }
 }

@@ -142,6 +142,12 @@ impl Chaser {
         }
         // An upstream is believed only about the names that are sent to it.
         let rule = self.upstreams.rule(name).map(|(zone, _)| zone.clone());
+        if let Some(validator) = self.validator.as_ref().filter(|_| !question.checking_disabled)
+            && let Some(link) =
+                validator.infer(name, qtype, &rule.clone().unwrap_or_else(Name::root))
+        {
+            return Ok(Arc::new(Checked { link, security: Security::Secure, at: Instant::now() }));
+        }
         let at_hand = last_reply
             .as_ref()
             .filter(|(other, _)| *other == rule)

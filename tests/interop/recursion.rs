@@ -105,6 +105,30 @@ fn each_kind_of_bogus_has_its_extended_error_and_a_negative_anchor_excuses_it() 
 }
 
 #[test]
+fn validated_proofs_answer_other_names_unless_that_is_switched_off() {
+    let site = Site::default();
+    let _hierarchy = Hierarchy::start(&site, 2);
+    for (setting, is_inferring) in [("", true), ("dnssec.aggressive-nsec = false", false)] {
+        let target = site.target(&format!("{}\n{setting}", Hierarchy::TARGET));
+        let ask = |name: &str| {
+            summary(&dns::dot(target.dot, &site.pki.client("dot")).send(&query(name, "A")))
+        };
+        for (name, can_infer) in [
+            ("missing#.ed.com", true),
+            ("x#.wild.ed.com", true),
+            ("a.missing#.optout.com", false),
+            ("missing#.unsigned.com", false),
+        ] {
+            let first = ask(&name.replace('#', "1"));
+            let sent = target.metric("iterative_queries_total");
+            assert_eq!(ask(&name.replace('#', "2")), first);
+            let is_silent = target.metric("iterative_queries_total") == sent;
+            assert_eq!(is_silent, can_infer && is_inferring, "{name} {setting}");
+        }
+    }
+}
+
+#[test]
 fn a_flood_under_a_dead_zone_costs_other_zones_nothing() {
     let (site, dead) = (Site::default(), dns::Fake::new(|_| None));
     let _hierarchy = Hierarchy::start(&site, 2);

@@ -21,6 +21,8 @@ pub struct DnssecSettings {
     /// Zones that are not validated (RFC 7646).
     #[serde(deserialize_with = "one_or_many")]
     negative_anchors: Vec<Name>,
+    /// Whether validated records may answer other questions (RFC 8198). On by default.
+    pub(super) aggressive_nsec: Option<bool>,
 }
 
 /// By zone: DS and DNSKEY sets, or none at all for a negative anchor.

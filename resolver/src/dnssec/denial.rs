@@ -56,6 +56,13 @@ pub(super) fn prove(
     ))
 }
 
+/// The owner that `name` would have in the NSEC3 chain of `sample`, if that is cheap to find.
+pub(super) fn hashed_owner(name: &Name, sample: &RrSet) -> Option<Name> {
+    let record = Nsec3::parse(sample).filter(|record| record.iterations <= CHEAP_ITERATIONS)?;
+    let label = domain::utils::base32::encode_string_hex(&record.hash(name));
+    Name::from_wire(&[&[32], label.as_bytes(), sample.name.parent().wire()].concat())
+}
+
 /// The types at a name (RFC 4034, section 4.1.2).
 #[derive(Clone, Copy)]
 struct Types<'a>(&'a [u8]);
@@ -165,6 +172,12 @@ impl<'a> Nsec3<'a> {
         })
     }
 
+    fn hash(&self, name: &Name) -> [u8; 20] {
+        let step = |input: &[u8]| digest(&SHA1_FOR_LEGACY_USE_ONLY, &[input, self.salt].concat());
+        let hash = (0..self.iterations).fold(step(name.wire()), |hash, _| step(hash.as_ref()));
+        hash.as_ref().try_into().unwrap_or_default()
+    }
+
     fn covers(&self, hash: &[u8; 20]) -> bool {
         let (is_after, is_before) = (*hash > self.owner, hash < self.next);
         if self.owner < *self.next { is_after && is_before } else { is_after || is_before }
@@ -220,11 +233,8 @@ impl<'a> Chain<'a> {
         &mut self,
         name: &Name,
     ) -> Result<(Option<Nsec3<'a>>, Option<Nsec3<'a>>), ExtendedError> {
-        let Nsec3 { iterations, salt, .. } = self.records[0];
-        self.budget.spend(Work::Hash, 1 + u32::from(iterations))?;
-        let step = |input: &[u8]| digest(&SHA1_FOR_LEGACY_USE_ONLY, &[input, salt].concat());
-        let hash = (0..iterations).fold(step(name.wire()), |hash, _| step(hash.as_ref()));
-        let hash: [u8; 20] = hash.as_ref().try_into().unwrap_or_default();
+        self.budget.spend(Work::Hash, 1 + u32::from(self.records[0].iterations))?;
+        let hash = self.records[0].hash(name);
         Ok((
             self.records.iter().find(|record| record.owner == hash).copied(),
             self.records.iter().find(|record| record.covers(&hash)).copied(),
@@ -234,6 +244,7 @@ impl<'a> Chain<'a> {
 
 /// Above this, RFC 9276 lets a zone's denials count as unsigned.
 const MAX_ITERATIONS: u16 = 150;
+const CHEAP_ITERATIONS: u16 = 10;
 
 #[cfg(test)]
 mod tests {

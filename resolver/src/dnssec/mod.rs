@@ -2,6 +2,7 @@
 
 mod anchors;
 mod denial;
+mod inference;
 mod keys;
 mod signature;
 mod validate;

@@ -9,6 +9,7 @@ use oblique_wire::ExtendedError;
 
 use super::anchors::Anchors;
 use super::denial::{Claim, Proof, prove};
+use super::inference::Inference;
 use super::keys::{Key, is_digest_of, is_known_algorithm, usable_digests};
 use super::signature::{Signature, Verifier};
 use super::{DnssecSettings, bogus, is_bogus};
@@ -25,6 +26,7 @@ pub(crate) struct Validator {
     /// One for each zone whose keys are being fetched, so that they are fetched once.
     fetching: quick_cache::sync::Cache<Name, Arc<tokio::sync::Mutex<()>>>,
     verifier: Verifier,
+    inference: Option<Inference>,
     clock: Arc<dyn Network>,
 }
 
@@ -58,12 +60,13 @@ impl Validator {
         bytes: u64,
     ) -> Result<Self, Failure> {
         let (zones, verifier) =
-            (Expiring::new(bytes / 4 * 3), Verifier::new((bytes / 4 / 128).max(64) as usize));
+            (Expiring::new(bytes / 8 * 3), Verifier::new((bytes / 8 / 128).max(64) as usize));
         Ok(Self {
             anchors: Anchors::load(settings, private)?,
             zones,
             fetching: quick_cache::sync::Cache::new(256),
             verifier,
+            inference: settings.aggressive_nsec.unwrap_or(true).then(|| Inference::new(bytes / 2)),
             clock,
         })
     }
@@ -74,6 +77,20 @@ impl Validator {
 
     pub(crate) fn flush(&self, name: &Name) {
         self.zones.remove_if(|zone| zone.is_within(name));
+        self.inference.iter().for_each(Inference::clear);
+    }
+
+    /// A secure link that follows from earlier ones, of a zone no higher than `top`.
+    pub(crate) fn infer(&self, name: &Name, qtype: u16, top: &Name) -> Option<Link> {
+        let (inference, (anchor, _)) = (self.inference.as_ref()?, self.anchors.above(name)?);
+        if matches!(qtype, types::DS | types::RRSIG | types::NSEC | types::ANY) {
+            return None;
+        }
+        let is_zone = |zone: &Name| {
+            matches!(self.zones.get(zone), Some(Ok(Trust::Keys(_) | Trust::Insecure)))
+        };
+        let depths = anchor.depth().max(top.depth())..=name.depth();
+        inference.infer(&depths.rev().map(|depth| name.cut_to(depth)).find(is_zone)?, name, qtype)
     }
 
     /// Validates `link`. If it is bogus, the zone's other servers are asked for a better one.
@@ -151,7 +168,14 @@ impl Validator {
         let wildcard_parent = match &mut link.found {
             Found::Data(set) | Found::Alias(set) => {
                 match self.verifier.verify(set, zone, keys, now, budget)? {
-                    None => return Ok(Security::Secure),
+                    None => {
+                        if let Some(inference) = &self.inference
+                            && set.rtype == types::DNAME
+                        {
+                            inference.learn(zone, [set.clone()].into_iter(), set.ttl);
+                        }
+                        return Ok(Security::Secure);
+                    }
                     parent => parent,
                 }
             }
@@ -184,6 +208,12 @@ impl Validator {
             }
             proof => proof?,
         };
+        if let Some(inference) = self.inference.as_ref().filter(|_| proof == Proof::Absent) {
+            let source = link.set().zip(wildcard_parent).filter(|(set, _)| is_plain_data(set));
+            let source =
+                source.map(|(set, parent)| RrSet { name: parent.wildcard(), ..set.clone() });
+            inference.learn(zone, link.proof.iter().cloned().chain(source), link.lifetime());
+        }
         Ok(match proof {
             Proof::Absent => Security::Secure,
             Proof::UnsignedZone => Security::UnsignedZone,
@@ -360,6 +390,11 @@ async fn second_opinion(
         *server
     });
     upstreams.fetch(name, qtype, avoid, budget).await.ok()
+}
+
+/// Whether a wildcard's set of this type means the same at every name that it stands for.
+fn is_plain_data(set: &RrSet) -> bool {
+    !matches!(set.rtype, types::NSEC | types::NSEC3 | types::DNAME | types::NS | types::DS)
 }
 
 const BOGUS_SECONDS: u32 = 30;

@@ -79,7 +79,7 @@ pub fn may_block_here() -> bool {
 /// queries on open connections get the processor first.
 static SIDE: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
     let lower_priority =
-        || _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 10);
+        || _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 19);
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder
         .worker_threads(1)
