@@ -52,6 +52,12 @@ pub(crate) fn attribute(label: &str, value: &str) -> Result<(String, String), Fa
             "`{shown}` may hold only ASCII letters, digits, hyphens and dots"
         )));
     }
+    // `EU.` would be a value of its own, for which `not region: EU` holds.
+    if [&label, &value].iter().any(|word| word.starts_with('_') || word.ends_with('_')) {
+        return Err(Failure::new(format_args!(
+            "the {label} `{value}` has stray punctuation: start and end with a letter or digit"
+        )));
+    }
     if label == "country" {
         check_country(&value)?;
     }
@@ -208,6 +214,7 @@ mod tests {
         assert!(
             attribute("country", "UK").is_err()
                 && attribute("a", "1 or b:2").is_err()
+                && attribute("region", "EU.").is_err()
                 && attribute("not", "x").is_err()
         );
     }
