@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use oblique_testkit::{Process, Site, number, peers};
+use oblique_testkit::{Process, Site, number, peers, sleep_ms};
 
 use crate::{Scorecard, load_test, pin};
 
@@ -54,20 +54,19 @@ fn predict(
     let mix = format!(
         "-s {doh},{dot},{dot},{dot} --profile firefox,stubby,fritzbox,pfsense --weight 5,2,2,1"
     );
-    let run = load_test(
-        site,
-        &format!(
-            "run {mix} {} -c 3000 -Q 900 --poisson -l 90 --calibration-time 0",
-            common(&server)
-        ),
+    let line = format!(
+        "run {mix} {} -c 3000 -Q 900 --poisson -l 70 --calibration-time 0",
+        common(&server)
     );
-
-    // Each client's first query opens a connection, which steady state would have had already.
-    let extra_setups = number(&run, "/total/connections")
-        / number(&run, "/seconds")
-        / number(&plan, "/connections_per_second")
-        - 1.0;
-    let cores = number(&run, "/server/cpu_seconds") / number(&run, "/seconds");
+    // Every client's first query opens a connection, so the first 15 s are not steady state.
+    let (run, cores) = std::thread::scope(|scope| {
+        let run = scope.spawn(|| load_test(site, &line));
+        let [early, late] = [15, 50].map(|seconds| {
+            sleep_ms(1000 * seconds);
+            server.cpu()
+        });
+        (run.join().unwrap(), (late - early) / 50.0)
+    });
     let memory = number(&calibration, "/lanes/0/costs/base_bytes") + number(&plan, "/memory_bytes");
     for (what, predicted, measured) in [
         ("cores", number(&plan, "/cpu_cores"), cores),
@@ -76,8 +75,4 @@ fn predict(
         let error = 100.0 * (predicted / measured - 1.0);
         card.check(error.abs() <= 15.0, format_args!("{name}: predicted {predicted:.3} {what}, measured {measured:.3}: {error:+.1}% (within 15%)"));
     }
-    println!(
-        "        {name}: the run had {:.0}% more set-ups than steady state",
-        100.0 * extra_setups
-    );
 }
