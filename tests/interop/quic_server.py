@@ -11,7 +11,11 @@ from aioquic.asyncio import QuicConnectionProtocol, serve
 from aioquic.h3.connection import H3Connection
 from aioquic.h3.events import DataReceived
 from aioquic.quic.configuration import QuicConfiguration
-from aioquic.quic.events import HandshakeCompleted, ProtocolNegotiated, StreamDataReceived
+from aioquic.quic.events import (
+    HandshakeCompleted,
+    ProtocolNegotiated,
+    StreamDataReceived,
+)
 
 
 def answer(query):
