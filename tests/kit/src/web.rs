@@ -66,7 +66,13 @@ pub fn fetch(server: SocketAddr, path: &str) -> String {
     write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
     let mut reply = String::new();
     stream.read_to_string(&mut reply).unwrap();
-    reply
+    match reply.split_once("\r\n\r\n") {
+        // dnsdist's chunks end in the middle of lines. Its text has no carriage returns of its own.
+        Some((head, body)) if head.to_lowercase().contains("transfer-encoding: chunked") => {
+            format!("{head}\r\n\r\n{}", body.split("\r\n").skip(1).step_by(2).collect::<String>())
+        }
+        _ => reply,
+    }
 }
 
 /// The sum of the series whose lines hold every word of `selector`.
