@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::dnssec::{Security, Validator};
 use crate::expiring::Expiring;
-use crate::link::{Budget, Found, Link};
+use crate::link::{Budget, Found, Link, reusable_seconds};
 use crate::name::Name;
 use crate::rrset::{Reply, RrSet, compose, types};
 use crate::upstreams::Upstreams;
@@ -170,14 +170,8 @@ impl Chaser {
         };
         let checked = Arc::new(Checked { link, security, at: Instant::now() });
         if !question.checking_disabled {
-            // Gone before the last tenth of its life, in which a prefetch wants a fresh one.
-            let seconds = checked.link.lifetime().min(MAX_LINK_SECONDS);
-            self.links.insert(
-                key,
-                checked.clone(),
-                seconds - seconds.div_ceil(8),
-                checked.link.weight(),
-            );
+            let seconds = reusable_seconds(checked.link.lifetime());
+            self.links.insert(key, checked.clone(), seconds, checked.link.weight());
         }
         Ok(checked)
     }
@@ -190,5 +184,3 @@ impl Chaser {
 }
 
 const MAX_ALIASES: usize = 16;
-/// Short, so that the answer cache's own ceiling on TTLs stays nearly true.
-const MAX_LINK_SECONDS: u32 = 300;

@@ -88,6 +88,16 @@ impl Link {
     }
 }
 
+/// For how long validated data with this lifetime may answer other questions. It is gone before
+/// the last tenth of its life, in which a prefetch wants it fresh.
+pub(crate) fn reusable_seconds(lifetime: u32) -> u32 {
+    let seconds = lifetime.min(MAX_REUSE_SECONDS);
+    seconds - seconds.div_ceil(8)
+}
+
+/// Short, so that the answer cache's own ceiling on TTLs stays nearly true.
+const MAX_REUSE_SECONDS: u32 = 300;
+
 /// All the work that one client's question may cause.
 #[derive(Debug)]
 pub(crate) struct Budget {

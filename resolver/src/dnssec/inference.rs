@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::denial::{Claim, Proof, hashed_owner, prove};
-use crate::link::{Budget, Found, Link};
+use crate::link::{Budget, Found, Link, reusable_seconds};
 use crate::name::Name;
 use crate::rrset::{RrSet, types};
 
@@ -124,16 +124,13 @@ fn key(zone: &Name, rtype: u16, name: &Name) -> Key {
     key
 }
 
-/// Not in the last eighth of its life, in which a prefetch wants a new one.
 fn fresh((set, learnt): &(RrSet, Instant)) -> Option<RrSet> {
-    let (age, usable) = (learnt.elapsed().as_secs() as u32, set.ttl.min(MAX_SECONDS));
-    (age < usable - usable.div_ceil(8)).then(|| RrSet { ttl: set.ttl - age, ..set.clone() })
+    let age = learnt.elapsed().as_secs() as u32;
+    (age < reusable_seconds(set.ttl)).then(|| RrSet { ttl: set.ttl - age, ..set.clone() })
 }
 
 fn weight(set: &RrSet) -> usize {
     64 + 4 * set.name.wire().len() + set.weight()
 }
 
-/// A name that is added to a zone is found within this time.
-const MAX_SECONDS: u32 = 300;
 const MAX_ENCLOSERS: usize = 4;
