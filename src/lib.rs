@@ -1,6 +1,7 @@
 //! The `oblique` toolbox, and what the thin mains in `bin/` share.
 
 mod demo;
+mod manuals;
 mod query;
 
 use std::process::ExitCode;
@@ -19,8 +20,12 @@ enum Command {
     Demo(demo::Args),
     /// Look a name up over ODoH, DoH, DoT, DoQ or plain DNS
     Query(Box<query::Args>),
+    /// Test each hop of a stub's routes, and say which is broken and what to do
+    Doctor(Box<oblique_client::DoctorArgs>),
     /// Wrap a target's private keys under geographic policies
     Keys(oblique_keys::cli::Args),
+    /// Write man pages and shell completions for all the programs
+    Manuals(manuals::Args),
     // The demo starts the daemons through these, since `cargo run` builds one program.
     #[command(hide = true)]
     Client(oblique_client::Args),
@@ -35,6 +40,8 @@ pub fn toolbox() -> ExitCode {
     finish(match Command::parse() {
         Command::Demo(args) => demo::run(&args),
         Command::Query(args) => query::run(&args),
+        Command::Doctor(args) => oblique_client::doctor(&args),
+        Command::Manuals(args) => manuals::run(&args),
         Command::Keys(args) => oblique_keys::cli::run(&args),
         Command::Client(args) => run(&args),
         Command::Proxy(args) => run(&args),
@@ -43,7 +50,7 @@ pub fn toolbox() -> ExitCode {
 }
 
 /// Runs a daemon.
-pub fn daemon<D: Daemon + Parser>() -> ExitCode {
+pub fn daemon<D: Daemon + Parser + 'static>() -> ExitCode {
     finish(run(&D::parse()))
 }
 

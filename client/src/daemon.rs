@@ -1,20 +1,16 @@
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use oblique_resolver::{Resolver, Zones, stub_source};
 use oblique_service::config::ConfigPath;
 use oblique_service::{
-    Daemon, Failure, Flags, Settings, Shutdown, Size, Span, replace_unless_empty,
+    Daemon, Failure, Flags, Settings, Shutdown, Size, Span, replace_unless_empty, sockets,
 };
 use oblique_transport::ServerUrl;
-use oblique_transport::client::{TlsOptions, Trust};
-use oblique_transport::server::Server;
+use oblique_transport::server::{Certificates, Doh, Server, TlsServer, Transport};
 
 use crate::config::{Address, Config, Party};
-use crate::local::Stub;
-use crate::routes::Routes;
+use crate::live::{Live, Stub};
 
 /// Takes plain DNS queries and sends them on obliviously
 #[derive(Debug, clap::Parser)]
@@ -23,6 +19,9 @@ pub struct Args {
     /// Take plain DNS here, on UDP and TCP [default: 127.0.0.1:53]
     #[arg(long, value_name = "IP:PORT")]
     listen: Vec<SocketAddr>,
+    /// Take DoH here, for browsers, with a generated certificate
+    #[arg(long, value_name = "IP:PORT")]
+    doh: Vec<SocketAddr>,
     /// An ODoH proxy: a URL, a URI template or a DNS stamp
     #[arg(long, value_name = "URL")]
     proxy: Vec<Address>,
@@ -54,16 +53,14 @@ pub struct Args {
     flags: Flags,
 }
 
-/// A stub that is ready to start.
-pub struct Prepared {
-    config: Config,
-    routes: Arc<Routes>,
-    resolver: Resolver,
-}
-
 impl Daemon for Args {
     type Config = Config;
-    type Prepared = Prepared;
+    type Prepared = Live;
+    type Running = (Arc<Stub>, Server);
+
+    fn load(path: &Path) -> Result<Config, Failure> {
+        Config::load(path)
+    }
 
     fn flags(&self) -> &Flags {
         &self.flags
@@ -73,13 +70,15 @@ impl Daemon for Args {
         let parties =
             |flags: &[Address]| flags.iter().cloned().map(Party::from).collect::<Vec<_>>();
         replace_unless_empty(&mut config.dns.listen, &self.listen);
+        replace_unless_empty(&mut config.doh.listen, &self.doh);
         replace_unless_empty(&mut config.proxy, &parties(&self.proxy));
         replace_unless_empty(&mut config.target, &parties(&self.target));
         replace_unless_empty(&mut config.server, &parties(&self.server));
         replace_unless_empty(&mut config.bootstrap, &self.bootstrap);
-        if config.dns.listen.is_empty() {
+        if config.listeners().are_off() {
             config.dns.listen.push((Ipv4Addr::LOCALHOST, 53).into());
         }
+        config.limits = config.limits.clone().for_trusted_clients();
         config.ca = self.ca.clone().map(ConfigPath).or(config.ca.take());
         config.routes.allow_same_operator |= self.allow_same_operator;
         config.routes.allow_direct_key_fetch |= self.allow_direct_key_fetch;
@@ -96,30 +95,59 @@ impl Daemon for Args {
         &mut config.service
     }
 
-    fn prepare(config: Config) -> Result<Prepared, Failure> {
-        let routes = Arc::new(Routes::new(&config)?);
-        let tls = TlsOptions { trust: Trust::load(config.ca.as_deref())?, ..TlsOptions::default() };
-        let source = stub_source(
-            routes.clone(),
-            &config.rule,
-            (&config.cache, &config.dnssec),
-            (&config.dialer()?, &tls),
-        )?;
-        Ok(Prepared {
-            resolver: Resolver::new(Zones::default(), source, &config.cache, DEADLINE)?,
-            routes,
-            config,
-        })
+    fn sockets(config: &Config) -> sockets::Wanted {
+        config.listeners().sockets()
     }
 
-    async fn start(prepared: Prepared, shutdown: &Shutdown) -> Result<(), Failure> {
-        let Prepared { config, routes, resolver } = prepared;
-        let server = Server::new(shutdown);
-        server.dns(&config.dns, Arc::new(Stub::new(&config, resolver.clone())))?;
-        routes.tend(shutdown);
-        server.admin(&config.service, Some(Box::new(move |name| resolver.flush(name))))
+    fn fixed_settings(config: &Config) -> String {
+        format!("{:?}", config.tls)
+    }
+
+    fn prepare(config: Config) -> Result<Live, Failure> {
+        for setting in &config.unhonoured {
+            tracing::warn!(setting, "this Stubby setting is not honoured");
+        }
+        if config.tls.certificate.is_some() || config.tls.key.is_some() {
+            config.tls.load()?;
+        }
+        Live::new(config)
+    }
+
+    async fn start(live: Live, shutdown: &Shutdown) -> Result<Self::Running, Failure> {
+        let (config, stub) = (live.config.clone(), Stub::start(live)?);
+        let server = Server::new(&config.limits, &config.service, shutdown)?;
+        server.dns(&config.dns, stub.clone())?;
+        let encrypted = [&config.doh.listen[..], &config.dot.listen].concat();
+        if !encrypted.is_empty() {
+            let main = match config.tls.certificate {
+                Some(_) => config.tls.load()?,
+                None => crate::local::generated(
+                    &oblique_service::state_dir(config.state_dir.as_deref())?,
+                    &encrypted,
+                )?,
+            };
+            let certificates = Certificates::start(shutdown);
+            certificates.replace([vec![main], config.tls.load_extras()?].concat());
+            let tls = TlsServer::new(certificates)?;
+            server.https(
+                &config.doh,
+                Transport::Doh,
+                &tls,
+                None,
+                Arc::new(Doh { path: "/dns-query".into(), service: stub.clone() }),
+            )?;
+            server.dot(&config.dot, &tls, stub.clone())?;
+        }
+        let flushed = stub.clone();
+        server.admin(
+            &config.service,
+            Some(Box::new(move |name| flushed.0.load().resolver.flush(name))),
+        )?;
+        Ok((stub, server))
+    }
+
+    fn reload((stub, server): &Self::Running, live: Live) -> Result<(), Failure> {
+        server.reload(&live.config.limits, &live.config.listeners());
+        stub.replace(live)
     }
 }
-
-/// Just over the routes' own, whose error names the hop.
-const DEADLINE: Duration = Duration::from_millis(2850);

@@ -2,10 +2,15 @@
 
 mod config;
 mod daemon;
+mod doctor;
+mod lists;
+mod live;
 mod local;
+mod plain;
 mod routes;
 
 pub use daemon::Args;
+pub use doctor::{DoctorArgs, doctor};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

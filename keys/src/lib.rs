@@ -11,6 +11,7 @@ mod crypto;
 mod language;
 mod records;
 mod service_key;
+pub mod serving;
 mod store;
 mod vault;
 mod view;

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use oblique_abe::{Attributes, Policy};
 use oblique_service::{Failure, files};
+use oblique_transport::pem;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -43,7 +44,7 @@ pub(crate) struct PolicyKey {
     pub(crate) ciphertexts: BTreeMap<u64, Blob>,
 }
 
-/// A named key, and who may hold it. The holders of an ODoH key may also write its record.
+/// A named key, and who may hold it. Unless it is for TLS, its holders may also write its record.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct Grant {
     pub(crate) purpose: Purpose,
@@ -59,6 +60,8 @@ pub(crate) struct Grant {
 pub(crate) enum Purpose {
     Odoh,
     Tls,
+    Ech,
+    Tickets,
 }
 
 /// In seconds.
@@ -99,6 +102,29 @@ pub(crate) struct Holdings {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct Lease {
     pub(crate) expires: u64,
+}
+
+/// Where the ACME order for one key stands.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+pub(crate) struct Issuance {
+    /// Until then, nobody else orders.
+    pub(crate) claimed_until: u64,
+    /// The digest to show for each domain.
+    pub(crate) challenges: BTreeMap<String, Blob>,
+    /// The latest certificate, in PEM.
+    pub(crate) chain: Option<String>,
+}
+
+impl Issuance {
+    pub(crate) const CLAIM_SECONDS: u64 = 180;
+
+    pub(crate) fn name(key: &str) -> String {
+        format!("acme.{key}")
+    }
+
+    pub(crate) fn facts(&self) -> Option<pem::Facts> {
+        pem::Facts::of(&pem::parse_certificates(self.chain.as_ref()?).ok()?[0])
+    }
 }
 
 /// A record as it is stored.

@@ -1,4 +1,4 @@
-//! ODoH and TLS keys, wrapped under their policy's key.
+//! ODoH, TLS, ECH and ticket keys, wrapped under their policy's key.
 
 use oblique_odoh::{KeyFamily, PublicKey};
 use oblique_service::Failure;
@@ -28,7 +28,7 @@ pub(crate) struct Version {
     pub(crate) created: u64,
     /// `None` while it waits for the holders to have it.
     pub(crate) published: Option<u64>,
-    /// An ODoH key list of every suite, or a SubjectPublicKeyInfo.
+    /// An ODoH key list of every suite, a SubjectPublicKeyInfo, or a seed's hash.
     pub(crate) public: Blob,
     wrapped: Blob,
 }
@@ -37,6 +37,8 @@ pub(crate) struct Version {
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Kind {
     Odoh,
+    Ech,
+    Tickets,
     #[value(alias = "ecdsa")]
     EcdsaP256,
     EcdsaP384,
@@ -70,6 +72,7 @@ impl KeyRecord {
             Purpose::Odoh => {
                 (Kind::Odoh, PublicKey::encode_list(&odoh_keys(secret)?.public_keys()))
             }
+            Purpose::Ech | Purpose::Tickets => (Kind::Ech, sha256(secret).to_vec()),
             Purpose::Tls => {
                 let key = signing_key(secret)?;
                 let public = key
@@ -79,7 +82,10 @@ impl KeyRecord {
                 (Kind::of(&*key, public.len())?, public)
             }
         };
-        let id = hex::encode(&sha256(&public)[..8]);
+        let (kind, id) = (
+            if self.purpose == Purpose::Tickets { Kind::Tickets } else { kind },
+            hex::encode(&sha256(&public)[..8]),
+        );
         let wrapped = policy_key.wrap(secret, &self.context(&id))?;
         self.versions.retain(|version| version.id != id);
         self.versions
@@ -130,14 +136,19 @@ impl KeyRecord {
 
 impl Kind {
     pub(crate) fn purpose(self) -> Purpose {
-        if self == Self::Odoh { Purpose::Odoh } else { Purpose::Tls }
+        match self {
+            Self::Odoh => Purpose::Odoh,
+            Self::Ech => Purpose::Ech,
+            Self::Tickets => Purpose::Tickets,
+            _ => Purpose::Tls,
+        }
     }
 
     /// A seed, or a private key in PKCS #8.
     pub(crate) fn generate(self) -> Result<Blob, Failure> {
         let rsa = |size| KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, size);
         let pair = zeroize::Zeroizing::new(match self {
-            Self::Odoh => return Blob::random(),
+            Self::Odoh | Self::Ech | Self::Tickets => return Blob::random(),
             Self::EcdsaP256 => KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256),
             Self::EcdsaP384 => KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384),
             Self::EcdsaP521 => KeyPair::generate_for(&rcgen::PKCS_ECDSA_P521_SHA512),
@@ -153,7 +164,7 @@ impl Kind {
     pub(crate) fn schemes(self) -> &'static [SignatureScheme] {
         use SignatureScheme as S;
         match self {
-            Self::Odoh => &[],
+            Self::Odoh | Self::Ech | Self::Tickets => &[],
             Self::EcdsaP256 => &[S::ECDSA_NISTP256_SHA256],
             Self::EcdsaP384 => &[S::ECDSA_NISTP384_SHA384],
             Self::EcdsaP521 => &[S::ECDSA_NISTP521_SHA512],
@@ -187,6 +198,15 @@ pub(crate) fn odoh_keys(secret: &Blob) -> Result<KeyFamily, Failure> {
     Ok(KeyFamily::derive(
         secret[..].try_into().map_err(|_| Failure::new("an ODoH seed has 32 bytes"))?,
     )?)
+}
+
+pub(crate) fn certificate_request(
+    secret: &Blob,
+    domains: &[String],
+) -> Result<rcgen::CertificateSigningRequest, Failure> {
+    let mut request = rcgen::CertificateParams::new(domains)?;
+    request.distinguished_name = rcgen::DistinguishedName::new();
+    Ok(request.serialize_request(&*zeroize::Zeroizing::new(KeyPair::try_from(&secret[..])?))?)
 }
 
 pub(crate) fn signing_key(secret: &Blob) -> Result<std::sync::Arc<dyn SigningKey>, Failure> {

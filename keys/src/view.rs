@@ -106,13 +106,21 @@ impl View {
 
     /// Who has the lease on `key`, and until when. Only a holder can.
     pub(crate) fn lease(&self, key: &str, records: &Records) -> Option<(String, u64)> {
-        let signed = Signed::parse(records.get(&Lease::name(key))?).ok()?;
+        self.holders_record(key, &Lease::name(key), records)
+            .map(|(holder, lease): (_, Lease)| (holder, lease.expires))
+    }
+
+    /// The record of that name and who signed it, if that is a holder of `key`.
+    pub(crate) fn holders_record<T: DeserializeOwned>(
+        &self,
+        key: &str,
+        name: &str,
+        records: &Records,
+    ) -> Option<(String, T)> {
+        let signed = Signed::parse(records.get(name)?).ok()?;
         let holders = self.manifest.holders(&self.manifest.keys.get(key)?.policy);
         let holder = signed.signer.as_deref().filter(|signer| holders.contains(signer))?;
-        Some((
-            holder.to_owned(),
-            self.signed_by::<Lease>(Some(holder), &Lease::name(key), &signed).ok()?.expires,
-        ))
+        Some((holder.to_owned(), self.signed_by(Some(holder), name, &signed).ok()?))
     }
 
     fn take_manifest(&mut self, name: &str, signed: &Signed) -> Result<(), Refusal> {
@@ -143,8 +151,7 @@ impl View {
     fn take_key(&mut self, key: &str, name: &str, signed: &Signed) -> Result<(), Refusal> {
         let (grant, signer) = (&self.manifest.keys[key], signed.signer.as_deref());
         let may_write = |machine| {
-            grant.purpose == Purpose::Odoh
-                && self.manifest.holders(&grant.policy).contains(&machine)
+            grant.purpose != Purpose::Tls && self.manifest.holders(&grant.policy).contains(&machine)
         };
         let record: KeyRecord = self.signed_by(signer, name, signed)?;
         let fits = record.name == key

@@ -1,30 +1,32 @@
-use std::net::{Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use oblique_keys::serving::{AcmeFlags, Credentials, Serving};
 use oblique_service::config::ConfigPath;
-use oblique_service::{Daemon, Failure, Flags, Settings, Shutdown};
-use oblique_transport::server::{
-    CertificateFiles, CertificateWatch, Listener, Server, TlsServer, Transport,
-};
-use serde::Deserialize;
+use oblique_service::{Daemon, Failure, Flags, Settings, Shutdown, replace_unless_empty, sockets};
+use oblique_transport::server::{Server, Transport};
+use oblique_transport::stamp::{Role, stamp};
+use oblique_transport::{Scheme, ServerUrl};
 
-use crate::relay::Relay;
-use crate::targets::{Authority, Policy, Targets};
+use crate::config::Config;
+use crate::relay::{Live, Relay};
+use crate::targets::Authority;
 
 /// Relays oblivious queries to targets, and hides who sent them
+///
+/// With no listener given, it serves port 443, over TCP and QUIC.
 #[derive(Debug, clap::Parser)]
 #[command(name = "oblique-proxy", version)]
 pub struct Args {
-    /// Serve HTTPS here [default: [::]:443]
+    #[command(flatten)]
+    certificates: AcmeFlags,
+    /// Serve HTTPS here
     #[arg(long, value_name = "IP:PORT")]
     listen: Vec<SocketAddr>,
-    /// The PEM certificate chain
-    #[arg(long, value_name = "FILE")]
-    certificate: Option<PathBuf>,
-    /// Its PEM private key
-    #[arg(long, value_name = "FILE")]
-    key: Option<PathBuf>,
+    /// Serve HTTP/3 here
+    #[arg(long, value_name = "IP:PORT")]
+    http3: Vec<SocketAddr>,
     /// Relay to this target even on a private address or another port than 443
     #[arg(long, value_name = "HOST[:PORT]")]
     allow: Vec<Authority>,
@@ -38,37 +40,37 @@ pub struct Args {
     flags: Flags,
 }
 
-/// The proxy's config file.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Config {
-    https: Listener,
-    tls: CertificateFiles,
-    targets: Policy,
-    service: Settings,
-}
-
 /// A proxy that is ready to start.
 pub struct Prepared {
     config: Config,
-    certificate: Arc<CertificateWatch>,
-    targets: Targets,
+    credentials: Credentials,
+    live: Live,
+}
+
+/// A proxy that has started.
+pub struct Running {
+    relay: Arc<Relay>,
+    server: Server,
+    serving: Serving,
 }
 
 impl Daemon for Args {
     type Config = Config;
     type Prepared = Prepared;
+    type Running = Running;
 
     fn flags(&self) -> &Flags {
         &self.flags
     }
 
     fn apply(&self, config: &mut Config) -> Result<(), Failure> {
-        oblique_service::replace_unless_empty(&mut config.https.listen, &self.listen);
-        if config.https.listen.is_empty() {
-            config.https.listen.push((Ipv6Addr::UNSPECIFIED, 443).into());
+        replace_unless_empty(&mut config.https.listen, &self.listen);
+        replace_unless_empty(&mut config.http3.listen, &self.http3);
+        if config.listeners().are_off() {
+            config.https.listen_everywhere(443);
+            config.http3.listen_everywhere(443);
         }
-        config.tls.apply(self.certificate.as_ref(), self.key.as_ref());
+        self.certificates.apply(&mut config.acme, &mut config.tls, &mut config.state_dir);
         config.targets.allow.extend(self.allow.iter().cloned());
         config.targets.allow_only |= self.allow_only;
         config.targets.ca = self.ca.clone().map(ConfigPath).or(config.targets.ca.take());
@@ -79,24 +81,67 @@ impl Daemon for Args {
         &mut config.service
     }
 
+    fn sockets(config: &Config) -> sockets::Wanted {
+        config.listeners().sockets()
+    }
+
+    fn fixed_settings(config: &Config) -> String {
+        format!("{} {:?}", config.key_tables().fixed(), config.record_hook)
+    }
+
     fn prepare(config: Config) -> Result<Prepared, Failure> {
+        if config.keys.as_ref().is_some_and(|keys| keys.odoh.is_some() || keys.pinned.is_some()) {
+            return Err(Failure::new("[keys]: a proxy must never have an ODoH key"));
+        }
+        let needs_tls = config.https.port().or(config.http3.port()).is_some();
         Ok(Prepared {
-            certificate: config.tls.load()?,
-            targets: Targets::new(&config.targets)?,
+            credentials: Credentials::load(config.key_tables(), needs_tls)?,
+            live: Live::new(&config)?,
             config,
         })
     }
 
-    async fn start(prepared: Prepared, shutdown: &Shutdown) -> Result<(), Failure> {
-        let Prepared { config, certificate, targets } = prepared;
-        certificate.keep_fresh(shutdown);
-        let server = Server::new(shutdown);
+    async fn start(prepared: Prepared, shutdown: &Shutdown) -> Result<Running, Failure> {
+        let Prepared { config, credentials, live } = prepared;
+        let (server, relay) =
+            (Server::new(&config.limits, &config.service, shutdown)?, Arc::new(Relay::new(live)));
+        let serving = credentials.start(None, &server, shutdown).await?;
         server.https(
             &config.https,
             Transport::Odoh,
-            &TlsServer::new(certificate)?,
-            Arc::new(Relay::new(targets)),
+            &serving.tls,
+            config.http3.port(),
+            relay.clone(),
         )?;
-        server.admin(&config.service, None)
+        server.http3(&config.http3, Transport::Odoh3, &serving.tls, relay.clone())?;
+        server.http(&config.http, Transport::Odoh, relay.clone())?;
+        if let Some(Ok(url)) = config
+            .name
+            .as_ref()
+            .or(serving.name.as_ref())
+            .map(|name| ServerUrl::from_authority(Scheme::Https, name.trim()))
+        {
+            let url = ServerUrl {
+                port: config.https.port().unwrap_or(url.port),
+                path: "/proxy".into(),
+                ..url
+            };
+            tracing::info!(%url, stamp = stamp(Role::Proxy, &url, true), "ODoH proxy");
+        }
+        serving.record.keep_announcing(
+            [&config.https, &config.http3],
+            || None,
+            config.record_hook.as_deref().map(Into::into),
+            shutdown,
+        );
+        server.admin(&config.service, None)?;
+        Ok(Running { relay, server, serving })
+    }
+
+    fn reload(running: &Running, prepared: Prepared) -> Result<(), Failure> {
+        running.server.reload(&prepared.config.limits, &prepared.config.listeners());
+        running.serving.reload(prepared.credentials);
+        running.relay.live.store(prepared.live.into());
+        Ok(())
     }
 }

@@ -1,24 +1,71 @@
 //! The proxy's HTTP routes.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use bytes::Bytes;
 use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use oblique_odoh::{Suite, key_id_of};
+use oblique_service::Failure;
 use oblique_transport::client::Error;
 use oblique_transport::client::odoh::{Path, key_list_path};
 use oblique_transport::media;
-use oblique_transport::server::HttpService;
+use oblique_transport::server::{HttpService, StreamingService, Tokens, Work, sheds};
 use tokio::sync::Semaphore;
 
+use crate::config::Config;
+use crate::front::Site;
 use crate::request::Destination;
 use crate::status::{Kind, RELAYED, Refusal, passed_on};
 use crate::targets::Targets;
 use crate::tunnel::Tunnels;
 
-pub(crate) struct Relay {
+/// Everything that a reload replaces.
+pub(crate) struct Live {
     targets: Targets,
+    tokens: Tokens,
+    sites: HashMap<String, Arc<Site>>,
+}
+
+impl Live {
+    pub(crate) fn new(config: &Config) -> Result<Self, Failure> {
+        let mut sites = HashMap::new();
+        for settings in &config.site {
+            let site = Arc::new(Site::new(settings)?);
+            if let Some(name) =
+                site.names.iter().find(|name| sites.insert((*name).clone(), site.clone()).is_some())
+            {
+                return Err(Failure::new(format_args!("site {name} is given twice")));
+            }
+        }
+        Ok(Self {
+            targets: Targets::new(&config.targets)?,
+            tokens: Tokens::load(config.tokens.as_deref())?,
+            sites,
+        })
+    }
+
+    fn refusal(&self, request: &Request<Bytes>) -> Option<Response<Bytes>> {
+        if request.method() != Method::CONNECT
+            && request.uri().host().is_some_and(|host| self.sites.contains_key(host))
+        {
+            return Some(
+                Refusal::malformed(
+                    StatusCode::MISDIRECTED_REQUEST,
+                    "open a connection for that name",
+                )
+                .into_response(Kind::Query),
+            );
+        }
+        self.tokens.challenge(request.headers())
+    }
+}
+
+pub(crate) struct Relay {
+    pub(crate) live: ArcSwap<Live>,
     tunnels: Tunnels,
     in_flight: Semaphore,
 }
@@ -27,7 +74,11 @@ impl HttpService for Relay {
     const BODY_LIMIT: usize = 8192;
 
     async fn respond(&self, request: Request<Bytes>, client: SocketAddr) -> Response<Bytes> {
-        let Ok(_permit) = self.in_flight.try_acquire() else {
+        if let Some(refusal) = self.live.load().refusal(&request) {
+            return refusal;
+        }
+        let Some(_permit) = self.in_flight.try_acquire().ok().filter(|_| !sheds(Work::Oblivious))
+        else {
             return Refusal::from(Error::Overloaded).into_response(Kind::Query);
         };
         let (kind, outcome) = match *request.method() {
@@ -35,11 +86,16 @@ impl HttpService for Relay {
             Method::GET => (Kind::KeyList, Box::pin(self.key_list(request)).await),
             Method::CONNECT => (
                 Kind::Tunnel,
-                Box::pin(self.tunnels.open(request, client.ip(), &self.targets)).await,
+                Box::pin(self.tunnels.open(request, client.ip(), &self.live.load_full().targets))
+                    .await,
             ),
             _ => (Kind::Query, Err(wrong_method())),
         };
         outcome.unwrap_or_else(|refusal| refusal.into_response(kind))
+    }
+
+    fn site(&self, name: &str) -> Option<Arc<dyn StreamingService>> {
+        Some(self.live.load().sites.get(name)?.clone())
     }
 
     fn reject(&self, status: StatusCode) -> Response<Bytes> {
@@ -49,9 +105,13 @@ impl HttpService for Relay {
 }
 
 impl Relay {
-    pub(crate) fn new(targets: Targets) -> Self {
+    pub(crate) fn new(live: Live) -> Self {
         std::sync::LazyLock::force(&RELAYED);
-        Self { targets, tunnels: Tunnels::new(), in_flight: Semaphore::new(MAX_IN_FLIGHT) }
+        Self {
+            live: ArcSwap::from_pointee(live),
+            tunnels: Tunnels::new(),
+            in_flight: Semaphore::new(MAX_IN_FLIGHT),
+        }
     }
 
     async fn query(&self, request: Request<Bytes>) -> Result<Response<Bytes>, Refusal> {
@@ -60,7 +120,13 @@ impl Relay {
             let expected = format!("Content-Type must be {}", media::ODOH);
             return Err(Refusal::malformed(StatusCode::UNSUPPORTED_MEDIA_TYPE, expected));
         }
-        let target = self.targets.get(&destination.authority)?;
+        let target = self.live.load().targets.get(&destination.authority)?;
+        if !target.admits() {
+            return Err(Refusal::denied(
+                StatusCode::TOO_MANY_REQUESTS,
+                "too many queries for that target",
+            ));
+        }
         if key_id_of(request.body()).is_err() {
             return Err(Refusal::malformed(
                 StatusCode::BAD_REQUEST,
@@ -77,6 +143,12 @@ impl Relay {
 
         let (status, is_odoh) = (response.status(), media::is(response.headers(), media::ODOH));
         let body = match status.as_u16() {
+            401 if response.headers().contains_key(http::header::WWW_AUTHENTICATE) => {
+                return Err(Refusal::denied(
+                    StatusCode::FORBIDDEN,
+                    "the target wants a token of this proxy",
+                ));
+            }
             401 => {
                 target.key_lists.doubt();
                 response.into_body()
@@ -92,7 +164,7 @@ impl Relay {
         let destination = Destination::of(request.uri())?;
         let suite = Suite::all().find(|suite| destination.path == key_list_path(Some(*suite)));
         let suite = suite.ok_or_else(wrong_method)?;
-        let target = self.targets.get(&destination.authority)?;
+        let target = self.live.load().targets.get(&destination.authority)?;
         if request.headers().get(CACHE_CONTROL).is_some_and(|value| value == "no-cache") {
             target.key_lists.doubt();
         }

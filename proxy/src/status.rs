@@ -112,6 +112,11 @@ pub(crate) fn tunnel_opened() -> Response<Bytes> {
     response
 }
 
+/// A status as a label.
+pub(crate) fn class(status: StatusCode) -> &'static str {
+    ["1xx", "2xx", "3xx", "4xx", "5xx"][usize::from(status.as_u16() / 100).clamp(1, 5) - 1]
+}
+
 fn count(kind: Kind, result: &str) {
     REQUESTS.with_label_values(&[["query", "key_list", "tunnel"][kind as usize], result]).inc();
 }

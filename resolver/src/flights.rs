@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
+use oblique_transport::trace;
 use parking_lot::Mutex;
 
 /// Work in progress, by key. Each piece runs as a task, and finishes even if nobody waits.
@@ -35,6 +36,7 @@ impl<K: Clone + Eq + Hash + Send + 'static, V: Clone + Send + Sync + 'static> Fl
             return None;
         }
         let (work, table, own_key) = (start(), self.running.clone(), key.clone());
+        let work = trace::span(trace::Parent::current(), "lookup", work);
         let task = tokio::spawn(async move {
             let outcome = std::panic::AssertUnwindSafe(work).catch_unwind().await;
             table.lock().remove(&own_key);

@@ -1,13 +1,12 @@
 //! Passes questions to other resolvers.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use oblique_service::Throttle;
-use oblique_service::metrics::{IntCounterVec, counters};
+
 use oblique_transport::ServerUrl;
 use oblique_transport::client::{Connector, Dialer, Error, PoolLimits, TlsOptions, Upstream};
 use oblique_wire::{Answer, ExtendedError, Header, Question, Rcode};
@@ -15,13 +14,14 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::Source;
+use crate::meter::Meter;
 
 /// Asks the first of its upstreams that works, and the next when that fails or is slow.
 pub struct Forwarder(Vec<Member>);
 
 struct Member {
     upstream: Upstream,
-    label: String,
+    meter: Meter,
     avoid_until: Mutex<Option<Instant>>,
     warning: Throttle,
 }
@@ -34,7 +34,7 @@ impl Forwarder {
                 Connector::new(url.clone(), dialer.clone(), tls.clone()),
                 PoolLimits::default(),
             ),
-            label: format!("{}://{}", url.scheme, url.authority()),
+            meter: Meter::new(&format!("{}://{}", url.scheme, url.authority())),
             avoid_until: Mutex::default(),
             warning: Throttle::new(),
         };
@@ -85,11 +85,8 @@ impl Source for Forwarder {
 
 impl Member {
     async fn ask(&self, question: &Question, deadline: Instant) -> Result<Answer, ExtendedError> {
-        let outcome =
-            timeout_at(deadline, self.upstream.ask(question)).await.unwrap_or(Err(Error::Timeout));
-        QUERIES
-            .with_label_values(&[&self.label, outcome.as_ref().map_or_else(Error::token, |_| "ok")])
-            .inc();
+        let asking = self.meter.time(self.upstream.ask(question), Answer::rcode);
+        let outcome = timeout_at(deadline, asking).await.unwrap_or(Err(Error::Timeout));
         let outcome = outcome.map(|mut answer| {
             // Anyone on the path could have set it.
             let header = answer.header();
@@ -100,7 +97,7 @@ impl Member {
         outcome.map_err(|error| {
             self.avoid();
             if self.warning.is_due() {
-                tracing::warn!(upstream = self.label, %error, "an upstream is failing");
+                tracing::warn!(upstream = self.meter.label, %error, "an upstream is failing");
             }
             ExtendedError::new(ExtendedError::NETWORK_ERROR, format!("upstream resolver: {error}"))
         })
@@ -112,14 +109,6 @@ impl Member {
         *until = until.filter(|until| *until > now).or(Some(now + AVOID_FOR));
     }
 }
-
-static QUERIES: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    counters(
-        "oblique_forwarded_queries_total",
-        "Queries sent to other resolvers.",
-        &["upstream", "result"],
-    )
-});
 
 const HEAD_START: Duration = Duration::from_millis(400);
 /// Short enough that the failure reaches a stub before its own deadline.

@@ -1,13 +1,11 @@
 //! What every question meets first: local zones, then the cache, then a source.
 
-use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use oblique_service::Failure;
 use oblique_service::metrics::{IntCounter, IntGauge, counters, gauges};
-use oblique_transport::server::DnsService;
+
 use oblique_wire::{Answer, ExtendedError, Header, Question, Rcode};
 use tokio::time::{Instant, timeout};
 
@@ -73,7 +71,8 @@ impl Resolver {
         Ok(())
     }
 
-    async fn resolve_slowly(&self, question: &Question) -> Answer {
+    /// The answer when [`Self::resolve_now`] had none.
+    pub async fn resolve_slowly(&self, question: &Question) -> Answer {
         METRICS.misses.inc();
         let failure = |code, text| Answer::failure(question, ExtendedError::new(code, text));
         let stale = self.0.cache.stale(question, Instant::now());
@@ -116,16 +115,6 @@ impl Inner {
         let header = answer.header();
         Header { flags: header.flags & !Header::AA, ..header }.write_over(&mut answer.message);
         Ok(answer)
-    }
-}
-
-impl DnsService for Resolver {
-    fn answer_now(&self, question: &Question, _: IpAddr) -> Option<Answer> {
-        self.resolve_now(question)
-    }
-
-    fn answer<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Answer> {
-        Box::pin(self.resolve_slowly(question))
     }
 }
 

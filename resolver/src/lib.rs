@@ -10,6 +10,7 @@ mod forward;
 mod front;
 mod iterate;
 mod link;
+mod meter;
 mod name;
 mod network;
 mod rrset;

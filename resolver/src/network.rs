@@ -1,8 +1,11 @@
 use std::net::SocketAddr;
+use std::sync::LazyLock;
 
 use futures_util::future::BoxFuture;
 use oblique_transport::client::{Error, ask_tcp, ask_udp};
-use oblique_wire::Question;
+use oblique_wire::{Header, Question};
+
+use crate::meter::Meter;
 
 /// The world outside the resolver, which scenarios replace.
 pub trait Network: Send + Sync + 'static {
@@ -31,9 +34,13 @@ impl Network for Internet {
         query: Vec<u8>,
         is_tcp: bool,
     ) -> BoxFuture<'a, Result<Vec<u8>, Error>> {
+        static METER: LazyLock<Meter> = LazyLock::new(|| Meter::new("authoritative"));
+        let rcode = |reply: &Vec<u8>| Header::parse(reply).unwrap_or_default().rcode();
         match is_tcp {
-            true => Box::pin(ask_tcp(server, query)),
-            false => Box::pin(ask_udp(server, query, |reply| question.is_answered_by(reply))),
+            true => Box::pin(METER.time(ask_tcp(server, query), rcode)),
+            false => Box::pin(
+                METER.time(ask_udp(server, query, |reply| question.is_answered_by(reply)), rcode),
+            ),
         }
     }
 

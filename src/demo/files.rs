@@ -80,6 +80,7 @@ impl Layout {
             "proxy": self.proxy_url(),
             "target": self.target_url(),
             "dot": self.address(Port::Dot),
+            "doq": self.address(Port::Dot),
             "metrics": metrics,
             "pids": pids,
         });
@@ -152,6 +153,12 @@ impl Layout {
             [dot]
             listen = (at(Port::Dot))
             idle-timeout = "120s"
+            [doh3]
+            listen = (at(Port::Target))
+            idle-timeout = "120s"
+            [doq]
+            listen = (at(Port::Dot))
+            idle-timeout = "120s"
             [tls]
             certificate = "target.pem"
             [keys]
@@ -169,6 +176,9 @@ impl Layout {
         };
         let proxy = toml! {
             [https]
+            listen = (at(Port::Proxy))
+            idle-timeout = "120s"
+            [http3]
             listen = (at(Port::Proxy))
             idle-timeout = "120s"
             [tls]
@@ -195,7 +205,14 @@ impl Layout {
             [service]
             metrics = (at(Port::ClientMetrics))
         };
-        for (role, config) in [("target", target), ("proxy", proxy), ("client", client)] {
+        // Load tools are pointed at the demo, whose daemons share their cores with them.
+        let limits = toml! {
+            client-rate = 0
+            client-connections = 0
+            max-lag = "2s"
+        };
+        for (role, mut config) in [("target", target), ("proxy", proxy), ("client", client)] {
+            config.insert("limits".into(), limits.clone().into());
             write_public(&self.file(&format!("{role}.toml")), config.to_string())?;
         }
         Ok(())

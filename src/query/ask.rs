@@ -22,7 +22,11 @@ pub(super) struct Outcome {
 }
 
 pub(super) async fn ask(args: &Args, question: &Question) -> Result<Outcome, Failure> {
-    let tls = TlsOptions { trust: Trust::load(args.ca.as_deref())?, ..TlsOptions::default() };
+    let tls = TlsOptions {
+        trust: Trust::load(args.ca.as_deref())?,
+        ech: args.ech.clone().map(|list| list.0),
+        ..TlsOptions::default()
+    };
     let started = Instant::now();
     let mut outcome = match &args.target {
         Some(target) => ask_obliviously(args, target, tls, question).await?,
@@ -78,7 +82,13 @@ async fn ask_obliviously(
     let source =
         if args.allow_direct_key_fetch { KeySource::ProxyOrDirect } else { KeySource::Proxy };
     let suite = args.suite.or(args.post_quantum.then_some(Suite::POST_QUANTUM));
-    let fetcher = KeyFetcher::new(&path, source, suite, dialer(args), tls.clone());
+    let fetcher = KeyFetcher::new(
+        &path,
+        source,
+        suite,
+        dialer(args),
+        TlsOptions { ech: tls.ech.clone().filter(|_| args.proxy.is_none()), ..tls.clone() },
+    );
     let pool = Pool::new(
         Connector::new(path.first_hop().clone(), dialer(args), tls),
         PoolLimits::default(),

@@ -42,6 +42,9 @@ pub(crate) struct Args {
     /// Trust these authorities, in place of the system's
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
+    /// Hide the first server's name with this ECH config list, from its HTTPS record
+    #[arg(long, value_name = "BASE64")]
+    ech: Option<oblique_transport::client::EchList>,
     /// Ask for DNSSEC records
     #[arg(long)]
     dnssec: bool,

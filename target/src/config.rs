@@ -1,48 +1,77 @@
-use std::path::PathBuf;
+use std::net::IpAddr;
 
+use oblique_keys::serving::{AcmeSettings, EchSettings, Rotation, Tables};
 use oblique_resolver::{CacheSettings, DnssecSettings, RecursionSettings};
-use oblique_service::config::ConfigPath;
+use oblique_service::config::{ConfigPath, one_or_many};
 use oblique_service::{Failure, Settings};
-use oblique_transport::server::{CertificateFiles, Listener};
+use oblique_transport::server::{CertificateFiles, Limits, Listener, Listeners};
+use oblique_transport::{Networks, trace};
 use serde::Deserialize;
-
-use crate::ring::Rotation;
 
 /// The target's config file.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Config {
-    pub(crate) path: Option<String>,
+    pub(crate) name: Option<String>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub(crate) addresses: Vec<IpAddr>,
+    path: Option<String>,
     pub(crate) state_dir: Option<ConfigPath>,
+    pub(crate) tokens: Option<ConfigPath>,
+    pub(crate) allow_clients: Networks,
+    pub(crate) pinned_key: bool,
+    pub(crate) record_hook: Option<ConfigPath>,
     pub(crate) doh: Listener,
+    pub(crate) doh3: Listener,
     pub(crate) dot: Listener,
+    pub(crate) doq: Listener,
+    pub(crate) http: Listener,
+    pub(crate) dns: Listener,
+    pub(crate) limits: Limits,
     pub(crate) tls: CertificateFiles,
+    pub(crate) acme: AcmeSettings,
+    ech: Option<EchSettings>,
     pub(crate) odoh: Option<Rotation>,
     pub(crate) keys: Option<oblique_keys::Settings>,
     pub(crate) resolver: oblique_resolver::Config,
     pub(crate) recursion: RecursionSettings,
     pub(crate) dnssec: DnssecSettings,
     pub(crate) cache: CacheSettings,
+    pub(crate) traces: Option<trace::Settings>,
     pub(crate) service: Settings,
 }
 
 impl Config {
     pub(crate) fn query_path(&self) -> Result<String, Failure> {
         match self.path.as_deref().map_or("/dns-query", str::trim) {
-            path if path.starts_with('/') => Ok(path.to_owned()),
-            path => Err(Failure::new(format_args!("path {path:?} must start with a slash"))),
+            path if path.starts_with('/') && path.len() <= MAX_PATH => Ok(path.to_owned()),
+            path => Err(Failure::new(format_args!(
+                "path {path:?} must start with a slash, and have at most {MAX_PATH} bytes"
+            ))),
         }
     }
 
-    /// The setting, or else systemd's folder for us, or else the user's.
-    pub(crate) fn state_dir(&self) -> Result<PathBuf, Failure> {
-        let variable =
-            |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let folder = self.state_dir.as_deref().map(PathBuf::from);
-        folder
-            .or_else(|| variable("STATE_DIRECTORY"))
-            .or_else(|| Some(variable("XDG_STATE_HOME")?.join("oblique")))
-            .or_else(|| Some(variable("HOME")?.join(".local/state/oblique")))
-            .ok_or_else(|| Failure::usage("nowhere to keep keys: give --state-dir"))
+    pub(crate) fn listeners(&self) -> Listeners<'_> {
+        Listeners {
+            tcp: vec![&self.doh, &self.dot, &self.http, &self.dns],
+            udp: vec![&self.doh3, &self.doq, &self.dns],
+        }
+    }
+
+    pub(crate) fn encrypted(&self) -> Listeners<'_> {
+        Listeners { tcp: vec![&self.doh, &self.dot], udp: vec![&self.doh3, &self.doq] }
+    }
+
+    pub(crate) fn key_tables(&self) -> Tables {
+        Tables {
+            tls: self.tls.clone(),
+            acme: self.acme.clone(),
+            ech: self.ech.clone(),
+            keys: self.keys.clone(),
+            state_dir: self.state_dir.as_deref().map(Into::into),
+        }
     }
 }
+
+/// A stamp gives it one byte of length.
+const MAX_PATH: usize = 255;

@@ -1,35 +1,39 @@
-use std::net::{Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use oblique_keys::Agent;
-use oblique_resolver::{Internet, Resolver, Tables};
+use oblique_keys::serving::{AcmeFlags, Credentials, Serving};
 use oblique_service::config::ConfigPath;
-use oblique_service::{Context, Daemon, Failure, Flags, Settings, Shutdown};
-use oblique_transport::server::{CertificateWatch, Server, TlsServer, Transport};
-use oblique_transport::{ServerUrl, pem};
+use oblique_service::{Daemon, Failure, Flags, Settings, Shutdown, replace_unless_empty, sockets};
+use oblique_transport::ServerUrl;
+use oblique_transport::server::{Doh, Server, Transport};
 
 use crate::config::Config;
-use crate::odoh::{Keys, answer_fn};
-use crate::ring::Ring;
+use crate::discovery::Discovery;
+use crate::live::{Guarded, Live, Target};
+use crate::odoh::{KeyPlan, answer_fn};
 use crate::web::Web;
 
-/// Opens oblivious queries and resolves them; also serves DoH and DoT
+/// Opens oblivious queries and resolves them; also serves DoH, DoT and DoQ
+///
+/// With no listener given, it serves all of them on ports 443 and 853, over TCP and QUIC.
 #[derive(Debug, clap::Parser)]
 #[command(name = "oblique-target", version)]
 pub struct Args {
-    /// Serve ODoH and DoH here [default, with no --dot either: [::]:443]
+    #[command(flatten)]
+    certificates: AcmeFlags,
+    /// Serve ODoH and DoH here
     #[arg(long, value_name = "IP:PORT")]
     doh: Vec<SocketAddr>,
-    /// Serve DoT here [default, with no --doh either: [::]:853]
+    /// Serve them over HTTP/3 here
+    #[arg(long, value_name = "IP:PORT")]
+    doh3: Vec<SocketAddr>,
+    /// Serve DoT here
     #[arg(long, value_name = "IP:PORT")]
     dot: Vec<SocketAddr>,
-    /// The PEM certificate chain
-    #[arg(long, value_name = "FILE")]
-    certificate: Option<PathBuf>,
-    /// Its PEM private key
-    #[arg(long, value_name = "FILE")]
-    key: Option<PathBuf>,
+    /// Serve DoQ here
+    #[arg(long, value_name = "IP:PORT")]
+    doq: Vec<SocketAddr>,
     /// Answer the names in this master file
     #[arg(long, value_name = "FILE")]
     zone: Vec<PathBuf>,
@@ -39,9 +43,6 @@ pub struct Args {
     /// Do not validate DNSSEC
     #[arg(long)]
     no_dnssec: bool,
-    /// Keep ODoH keys here [default: ~/.local/state/oblique]
-    #[arg(long, value_name = "DIR")]
-    state_dir: Option<PathBuf>,
     #[command(flatten)]
     flags: Flags,
 }
@@ -49,37 +50,46 @@ pub struct Args {
 /// A target that is ready to start.
 pub struct Prepared {
     config: Config,
-    resolver: Resolver,
-    certificate: Kept<Arc<CertificateWatch>>,
-    ring: Kept<Ring>,
+    live: Live,
+    credentials: Credentials,
+    keys: KeyPlan,
 }
 
-/// A key in a file of its own, or the name of one in the key store.
-enum Kept<T> {
-    Plain(T),
-    Wrapped(String),
+/// A target that has started.
+pub struct Running {
+    target: Arc<Target>,
+    server: Server,
+    serving: Serving,
 }
 
 impl Daemon for Args {
     type Config = Config;
     type Prepared = Prepared;
+    type Running = Running;
 
     fn flags(&self) -> &Flags {
         &self.flags
     }
 
     fn apply(&self, config: &mut Config) -> Result<(), Failure> {
-        oblique_service::replace_unless_empty(&mut config.doh.listen, &self.doh);
-        oblique_service::replace_unless_empty(&mut config.dot.listen, &self.dot);
-        oblique_service::replace_unless_empty(&mut config.resolver.forward, &self.forward);
-        if config.doh.listen.is_empty() && config.dot.listen.is_empty() {
-            config.doh.listen.push((Ipv6Addr::UNSPECIFIED, 443).into());
-            config.dot.listen.push((Ipv6Addr::UNSPECIFIED, 853).into());
+        replace_unless_empty(&mut config.doh.listen, &self.doh);
+        replace_unless_empty(&mut config.doh3.listen, &self.doh3);
+        replace_unless_empty(&mut config.dot.listen, &self.dot);
+        replace_unless_empty(&mut config.doq.listen, &self.doq);
+        replace_unless_empty(&mut config.resolver.forward, &self.forward);
+        if config.encrypted().are_off() && config.http.listen.is_empty() {
+            for (listener, port) in [
+                (&mut config.doh, 443),
+                (&mut config.doh3, 443),
+                (&mut config.dot, 853),
+                (&mut config.doq, 853),
+            ] {
+                listener.listen_everywhere(port);
+            }
         }
         config.dnssec.validate = self.no_dnssec.then_some(false).or(config.dnssec.validate);
-        config.tls.apply(self.certificate.as_ref(), self.key.as_ref());
         config.resolver.zones.extend(self.zone.iter().cloned().map(ConfigPath));
-        config.state_dir = self.state_dir.clone().map(ConfigPath).or(config.state_dir.take());
+        self.certificates.apply(&mut config.acme, &mut config.tls, &mut config.state_dir);
         Ok(())
     }
 
@@ -87,67 +97,77 @@ impl Daemon for Args {
         &mut config.service
     }
 
+    fn sockets(config: &Config) -> sockets::Wanted {
+        config.listeners().sockets()
+    }
+
+    fn fixed_settings(config: &Config) -> String {
+        let own = (
+            &config.name,
+            &config.addresses,
+            config.query_path().ok(),
+            config.odoh,
+            config.pinned_key,
+            &config.record_hook,
+            &config.traces,
+        );
+        format!("{} {own:?}", config.key_tables().fixed())
+    }
+
     fn prepare(config: Config) -> Result<Prepared, Failure> {
         config.query_path()?;
-        config.keys.iter().try_for_each(|keys| keys.check().context("[keys]"))?;
-        let keys = config.keys.clone().unwrap_or_default();
-        let certificate = match keys.tls {
-            Some(_) if config.tls.key.is_some() => {
-                return Err(Failure::new("give [tls] key or [keys] tls, not both"));
-            }
-            Some(name) => {
-                pem::certificates(config.tls.certificate()?).map(|_| Kept::Wrapped(name))?
-            }
-            None => Kept::Plain(config.tls.load()?),
-        };
-        let ring = match keys.odoh {
-            Some(_) if config.odoh.is_some() => {
-                return Err(Failure::new(
-                    "[odoh] does not apply to a wrapped key, whose schedule the authority sets",
-                ));
-            }
-            Some(name) => Kept::Wrapped(name),
-            None => Kept::Plain(Ring::load(&config.state_dir()?, config.odoh.unwrap_or_default())?),
-        };
-        let tables =
-            Tables { cache: &config.cache, dnssec: &config.dnssec, recursion: &config.recursion };
+        Discovery::new(&config, None)?;
+        config.traces.iter().try_for_each(|traces| traces.check())?;
         Ok(Prepared {
-            resolver: config.resolver.build(tables, Arc::new(Internet))?,
-            certificate,
-            ring,
+            credentials: Credentials::load(config.key_tables(), !config.encrypted().are_off())?,
+            keys: KeyPlan::load(&config)?,
+            live: Live::new(&config)?,
             config,
         })
     }
 
-    async fn start(prepared: Prepared, shutdown: &Shutdown) -> Result<(), Failure> {
-        let Prepared { config, certificate, resolver, ring } = prepared;
-        let server = Server::new(shutdown);
-        let agent = match &config.keys {
-            Some(keys) => Ok(Agent::start(
-                keys,
-                &config.state_dir()?,
-                answer_fn(&resolver),
-                &server,
-                shutdown,
-            )
-            .await?),
-            None => Err(Failure::new("a wrapped key needs [keys]")),
-        };
-        let keys = match ring {
-            Kept::Plain(ring) => Keys::Own(ring.start(shutdown)?),
-            Kept::Wrapped(name) => Keys::Wrapped(agent.clone()?, name),
-        };
-        let certificate = match certificate {
-            Kept::Plain(certificate) => certificate,
-            Kept::Wrapped(name) => {
-                CertificateWatch::new(config.tls.certificate()?, agent?.signing_source(&name))?
-            }
-        };
-        certificate.keep_fresh(shutdown);
-        let tls = TlsServer::new(certificate)?;
-        let web = Web { path: config.query_path()?, resolver: resolver.clone(), keys };
-        server.https(&config.doh, Transport::Doh, &tls, Arc::new(web))?;
-        server.dot(&config.dot, &tls, Arc::new(resolver.clone()))?;
-        server.admin(&config.service, Some(Box::new(move |name| resolver.flush(name))))
+    async fn start(prepared: Prepared, shutdown: &Shutdown) -> Result<Running, Failure> {
+        let Prepared { config, live, credentials, keys } = prepared;
+        let (server, target) =
+            (Server::new(&config.limits, &config.service, shutdown)?, Arc::new(Target::new(live)));
+        config.traces.iter().for_each(|traces| traces.start("oblique-target", shutdown));
+        let serving = credentials.start(Some(answer_fn(&target)), &server, shutdown).await?;
+        let (keys, tls) = (Arc::new(keys.start(serving.agent.as_ref(), shutdown)?), &serving.tls);
+        if let Some(discovery) = Discovery::new(&config, serving.name.as_deref())? {
+            discovery.log_stamps(config.dnssec.validate != Some(false));
+            target.discovery.get_or_init(|| discovery);
+        }
+        let (published, hook) = (keys.clone(), config.record_hook.as_deref().map(Into::into));
+        serving.record.keep_announcing(
+            [&config.doh, &config.doh3],
+            move || published.record_list(),
+            hook,
+            shutdown,
+        );
+
+        let web = Arc::new(Web {
+            doh: Doh { path: config.query_path()?, service: target.clone() },
+            target: target.clone(),
+            keys,
+        });
+        server.https(&config.doh, Transport::Doh, tls, config.doh3.port(), web.clone())?;
+        server.http3(&config.doh3, Transport::Doh3, tls, web.clone())?;
+        server.http(&config.http, Transport::Doh, web)?;
+        server.dot(&config.dot, tls, target.clone())?;
+        server.doq(&config.doq, tls, target.clone())?;
+        server.dns(&config.dns, Arc::new(Guarded(target.clone())))?;
+        let flushed = target.clone();
+        server.admin(
+            &config.service,
+            Some(Box::new(move |name| flushed.live.load().resolver.flush(name))),
+        )?;
+        Ok(Running { target, server, serving })
+    }
+
+    fn reload(running: &Running, prepared: Prepared) -> Result<(), Failure> {
+        running.server.reload(&prepared.config.limits, &prepared.config.listeners());
+        running.serving.reload(prepared.credentials);
+        running.target.live.store(prepared.live.into());
+        Ok(())
     }
 }

@@ -1,9 +1,11 @@
-//! The target: opens oblivious queries and resolves them, and serves DoH and DoT too.
+//! The target: opens oblivious queries and resolves them, and serves DoH, DoT and DoQ too.
 
 mod config;
 mod daemon;
+mod discovery;
+mod json;
+mod live;
 mod odoh;
-mod ring;
 mod web;
 
 pub use daemon::Args;

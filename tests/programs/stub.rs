@@ -86,6 +86,8 @@ fn bootstrap_passes_a_silent_server_and_refreshes_once_an_expiry() {
     for url in [
         format!("tls://target.test:{}", target.dot.port()),
         format!("https://target.test:{}", target.address.port()),
+        format!("quic://target.test:{}", target.dot.port()),
+        format!("h3://target.test:{}", target.address.port()),
     ] {
         let direct = site.stub(&[], &[], &format!("{servers}\nserver = [{{url = '{url}'}}]"));
         assert_eq!(ask(direct.address, "a.any.z.test"), ANY);
@@ -96,9 +98,14 @@ fn bootstrap_passes_a_silent_server_and_refreshes_once_an_expiry() {
 fn a_certificate_from_the_future_blames_the_clock_until_it_is_valid() {
     let site = Site::default();
     site.pki.issue("early", |params| params.not_before = rcgen::date_time_ymd(3000, 1, 1));
+    let plain = Fake::resolver();
+    let bypass = format!("bootstrap = '{}'\nplain.bypass = 'ntp.test'", plain.address);
     let [_target, _proxy, stub] =
-        site.chain(["", "tls.certificate = 'early.pem'\ntls.key = 'early.key'", ""]);
+        site.chain(["", "tls.certificate = 'early.pem'\ntls.key = 'early.key'", &bypass]);
+    assert_eq!(ask(stub.address, "0.ntp.test"), "NoError 192.0.2.7");
     assert_has!(ask(stub.address, "a.any.z.test"), "ServFail proxy", "check the clock");
     site.pki.issue("early", |_| {});
     eventually("recovery", || ask(stub.address, "a.any.z.test") == ANY);
+    assert!(plain.seen().iter().all(|seen| !seen.name().ends_with("z.test.")));
+    assert_eq!(stub.metric("plain_queries_total bypass"), 1.0);
 }

@@ -1,20 +1,22 @@
 //! The stub's config file.
 
-mod stamp;
+mod stubby;
 mod upstream;
 
 use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
 
-use ipnet::IpNet;
-use oblique_resolver::{CacheSettings, DnssecSettings, Rule};
+use oblique_resolver::{CacheSettings, DnssecSettings, Name, Rule, Source, stub_source};
 use oblique_service::config::{ConfigPath, one_or_many};
-use oblique_service::{Failure, Settings, Span};
-use oblique_transport::client::{Dialer, Lookup};
-use oblique_transport::server::Listener;
-use oblique_transport::{Host, Scheme, ServerUrl};
+use oblique_service::{Context, Failure, Settings, Size, Span};
+use oblique_transport::client::{Dialer, Lookup, TlsOptions, Trust};
+use oblique_transport::server::{CertificateFiles, Limits, Listener, Listeners};
+use oblique_transport::{Host, Networks, Scheme, ServerUrl};
 use serde::Deserialize;
 
-pub(crate) use stamp::Role;
+use crate::lists::List;
+pub(crate) use oblique_transport::stamp::Role;
 pub(crate) use upstream::{Address, Party};
 
 /// The stub's config file.
@@ -24,9 +26,21 @@ pub struct Config {
     pub(crate) ca: Option<ConfigPath>,
     #[serde(deserialize_with = "one_or_many")]
     pub(crate) bootstrap: Vec<ServerUrl>,
+    pub(crate) allow_clients: Networks,
+    pub(crate) state_dir: Option<ConfigPath>,
     #[serde(deserialize_with = "one_or_many")]
-    pub(crate) allow_clients: Vec<IpNet>,
+    pub(crate) hosts: Vec<ConfigPath>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub(crate) block_lists: Vec<ConfigPath>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub(crate) allow_lists: Vec<ConfigPath>,
     pub(crate) dns: Listener,
+    pub(crate) doh: Listener,
+    pub(crate) dot: Listener,
+    pub(crate) tls: CertificateFiles,
+    pub(crate) limits: Limits,
+    pub(crate) list: Vec<List>,
+    pub(crate) plain: PlainSettings,
     pub(crate) proxy: Vec<Party>,
     pub(crate) target: Vec<Party>,
     pub(crate) server: Vec<Party>,
@@ -35,6 +49,18 @@ pub struct Config {
     pub(crate) dnssec: DnssecSettings,
     pub(crate) cache: CacheSettings,
     pub(crate) service: Settings,
+    /// What a `stubby.yml` asks for in vain.
+    #[serde(skip)]
+    pub(crate) unhonoured: Vec<String>,
+}
+
+/// The `[plain]` table.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct PlainSettings {
+    #[serde(deserialize_with = "one_or_many")]
+    pub(crate) bypass: Vec<Name>,
+    pub(crate) fallback: bool,
 }
 
 /// The `[routes]` table.
@@ -71,6 +97,34 @@ pub(crate) enum Strategy {
 }
 
 impl Config {
+    /// Ours, or Stubby's if the file's name says that it is YAML.
+    pub(crate) fn load(path: &Path) -> Result<Self, Failure> {
+        if !path.extension().is_some_and(|extension| extension == "yml" || extension == "yaml") {
+            return oblique_service::config::load(path);
+        }
+        let (config, unhonoured) =
+            stubby::convert(&oblique_service::read_text(path)?, path).context(path.display())?;
+        Ok(Self { unhonoured, ..config })
+    }
+
+    pub(crate) fn listeners(&self) -> Listeners<'_> {
+        Listeners { tcp: vec![&self.dns, &self.doh, &self.dot], udp: vec![&self.dns] }
+    }
+
+    pub(crate) fn tls_options(&self) -> Result<TlsOptions, Failure> {
+        Ok(TlsOptions { trust: Trust::load(self.ca.as_deref())?, ..TlsOptions::default() })
+    }
+
+    /// `source` under DNSSEC, whether or not clients' answers are validated.
+    pub(crate) fn validating(&self, source: Arc<dyn Source>) -> Result<Arc<dyn Source>, Failure> {
+        let (mut dnssec, cache) = (
+            self.dnssec.clone(),
+            CacheSettings { size: Some(Size(512 << 10)), ..CacheSettings::default() },
+        );
+        dnssec.validate = Some(true);
+        stub_source(source, &[], (&cache, &dnssec), (&self.dialer()?, &self.tls_options()?))
+    }
+
     /// Never asks the C library for an address: its resolver may be this stub.
     pub(crate) fn dialer(&self) -> Result<Dialer, Failure> {
         let own: Vec<SocketAddr> = self.dns.listen.clone();

@@ -6,22 +6,27 @@ use std::str::FromStr;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use oblique_odoh::{PublicKey, Suite};
 use oblique_service::Failure;
-use oblique_service::config::{one_or_many, parsed};
-use oblique_transport::client::{Pin, TlsOptions, Trust};
+use oblique_service::config::{ConfigPath, one_or_many, parsed};
+use oblique_transport::client::{EchList, Pin, TlsOptions, Trust};
+use oblique_transport::stamp::{Role, Stamp};
 use oblique_transport::{Host, Scheme, ServerUrl};
 use serde::{Deserialize, Deserializer};
-
-use super::stamp::{Role, Stamp};
+use zeroize::Zeroizing;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Party {
     #[serde(deserialize_with = "parsed")]
-    url: Address,
-    address: Option<IpAddr>,
-    operator: Option<String>,
+    pub(super) url: Address,
+    pub(super) address: Option<IpAddr>,
+    pub(super) operator: Option<String>,
     #[serde(default, deserialize_with = "one_or_many")]
-    pins: Vec<Pin>,
+    pub(super) pins: Vec<Pin>,
+    /// The pins alone authenticate it, as with a self-signed certificate.
+    #[serde(default)]
+    pub(super) pins_only: bool,
+    pub(super) ech: Option<EchList>,
+    pub(super) token: Option<ConfigPath>,
     #[serde(default, deserialize_with = "key_list")]
     pub(crate) key: Option<Vec<PublicKey>>,
     #[serde(default, deserialize_with = "suite")]
@@ -50,9 +55,30 @@ impl FromStr for Address {
     }
 }
 
+impl Address {
+    /// The part that its stamp gives it.
+    pub(crate) fn role(&self) -> Option<Role> {
+        self.stamp.as_ref().map(|stamp| stamp.role)
+    }
+
+    pub(crate) fn is_discreet(&self) -> bool {
+        self.stamp.as_ref().is_some_and(|stamp| stamp.is_discreet)
+    }
+}
+
 impl From<Address> for Party {
     fn from(url: Address) -> Self {
-        Self { url, address: None, operator: None, pins: Vec::new(), key: None, suite: None }
+        Self {
+            url,
+            address: None,
+            operator: None,
+            pins: Vec::new(),
+            pins_only: false,
+            ech: None,
+            token: None,
+            key: None,
+            suite: None,
+        }
     }
 }
 
@@ -67,6 +93,11 @@ impl Party {
             (Role::Proxy | Role::Server, _) if self.key.is_some() || self.suite.is_some() => {
                 "`key` and `suite` belong to a [[target]]"
             }
+            _ if self.pins_only && self.pins.is_empty() => "`pins-only` needs `pins`",
+            (_, Scheme::Http3 | Scheme::Quic) if self.ech.is_some() => "`ech` works only over TCP",
+            (Role::Target, _) | (_, Scheme::Tls | Scheme::Quic) if self.token.is_some() => {
+                "`token` is for a proxy or a DoH server"
+            }
             (_, Scheme::Https | Scheme::Http3) | (Role::Server, Scheme::Tls | Scheme::Quic) => {
                 return Ok(ServerUrl { address: self.address.or(url.address), ..url.clone() });
             }
@@ -79,7 +110,17 @@ impl Party {
     pub(crate) fn tls(&self, trust: &Trust) -> TlsOptions {
         let hashes = self.url.stamp.iter().flat_map(|stamp| &stamp.certificate_hashes);
         let pins = self.pins.iter().copied().chain(hashes.copied().map(Pin::Certificate)).collect();
-        TlsOptions { trust: trust.clone(), pins, ..TlsOptions::default() }
+        let trust = if self.pins_only { Trust::Anyone } else { trust.clone() };
+        TlsOptions {
+            trust,
+            pins,
+            ech: self.ech.clone().map(|list| list.0),
+            ..TlsOptions::default()
+        }
+    }
+
+    pub(crate) fn token(&self) -> Result<Option<Zeroizing<String>>, Failure> {
+        self.token.as_deref().map(oblique_transport::server::read_token).transpose()
     }
 
     /// Whether the two have one declared operator, registrable domain or address.

@@ -1,46 +1,134 @@
-//! What the stub answers by itself.
+//! What the stub answers by itself: hosts files, block lists and Firefox's canary.
 
+mod certificate;
+mod filter;
+mod lines;
+
+use std::collections::HashMap;
+use std::fs::File;
 use std::net::IpAddr;
+use std::path::Path;
+use std::sync::LazyLock;
 
-use futures_util::future::BoxFuture;
-use ipnet::IpNet;
-use oblique_resolver::Resolver;
-use oblique_transport::client::is_public;
-use oblique_transport::server::DnsService;
-use oblique_wire::{Answer, ExtendedError, Question};
+use oblique_resolver::Name;
+use oblique_service::metrics::{IntCounter, counters};
+use oblique_service::{Context, Failure};
+use oblique_wire::{Answer, ExtendedError, Question, Rcode};
 
 use crate::config::Config;
+pub(crate) use certificate::generated;
+use filter::Filter;
 
-pub(crate) struct Stub {
-    allowed: Vec<IpNet>,
-    resolver: Resolver,
+pub(crate) struct LocalRules {
+    /// Types and data, by owner.
+    hosts: HashMap<Name, Vec<(u16, Vec<u8>)>>,
+    filter: Filter,
 }
 
-impl Stub {
-    pub(crate) fn new(config: &Config, resolver: Resolver) -> Self {
-        Self { allowed: config.allow_clients.clone(), resolver }
+impl LocalRules {
+    pub(crate) fn load(config: &Config) -> Result<Self, Failure> {
+        LazyLock::force(&BLOCKED);
+        let mut rules = Self {
+            hosts: HashMap::new(),
+            filter: Filter::load(&config.block_lists, &config.allow_lists)?,
+        };
+        for path in &config.hosts {
+            read_list(path, |line| rules.add_host(line))?;
+        }
+        Ok(rules)
     }
 
-    fn admits(&self, client: IpAddr) -> bool {
-        match self.allowed.is_empty() {
-            true => client.is_loopback() || !is_public(client),
-            false => self.allowed.iter().any(|network| network.contains(&client)),
+    fn add_host(&mut self, line: &str) -> bool {
+        let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
+        let Some(first) = words.next() else { return true };
+        let address = first.split('%').next().and_then(|address| address.parse::<IpAddr>().ok());
+        let Some((address, names)) =
+            address.zip(words.map(str::parse).collect::<Result<Vec<Name>, _>>().ok())
+        else {
+            return false;
+        };
+        let (record, reverse) = match address {
+            IpAddr::V4(v4) => (
+                (1, v4.octets().to_vec()),
+                v4.octets().iter().rev().map(|byte| format!("{byte}.")).collect::<String>()
+                    + "in-addr.arpa",
+            ),
+            IpAddr::V6(v6) => (
+                (28, v6.octets().to_vec()),
+                v6.octets()
+                    .iter()
+                    .rev()
+                    .map(|byte| format!("{:x}.{:x}.", byte & 15, byte >> 4))
+                    .collect::<String>()
+                    + "ip6.arpa",
+            ),
+        };
+        if let Some((reverse, name)) = reverse.parse().ok().zip(names.first()) {
+            self.hosts.entry(reverse).or_insert_with(|| vec![(12, name.wire().to_vec())]);
+        }
+        for name in &names {
+            let records = self.hosts.entry(name.clone()).or_default();
+            records.extend(
+                (records.len() < MAX_ADDRESSES && !records.contains(&record))
+                    .then(|| record.clone()),
+            );
+        }
+        !names.is_empty()
+    }
+
+    pub(crate) fn answer(&self, question: &Question) -> Option<Answer> {
+        if let Some(records) =
+            self.hosts.get(question.wire_name()).filter(|_| question.qclass == Question::IN)
+        {
+            let mut answer = Answer::empty(question, Rcode::NOERROR);
+            for (rtype, data) in records.iter().filter(|(rtype, _)| *rtype == question.qtype) {
+                answer.push(*rtype, HOSTS_TTL, data);
+            }
+            return Some(answer);
+        }
+        let denial = || Answer::empty(question, Rcode::NXDOMAIN);
+        if question.wire_name() == CANARY {
+            return Some(denial());
+        }
+        self.filter.blocks(question).then(|| {
+            BLOCKED.inc();
+            Answer { error: Some(ExtendedError::new(ExtendedError::BLOCKED, "")), ..denial() }
+        })
+    }
+}
+
+/// Lists come from strangers, so lines that `take` does not understand are reported and skipped.
+/// A file with no other kind is refused.
+fn read_list(path: &Path, mut take: impl FnMut(&str) -> bool) -> Result<(), Failure> {
+    let (mut taken, mut skipped, mut first_skipped) = (0, 0, 0);
+    let each = |number, line: &str| match line.chars().next() {
+        None | Some('#' | '!' | ';' | '[') => {}
+        _ if take(line) => taken += 1,
+        _ => {
+            (skipped, first_skipped) =
+                (skipped + 1, if skipped == 0 { number } else { first_skipped })
+        }
+    };
+    File::open(path).and_then(|file| lines::for_each(file, each)).context(path.display())?;
+    match (taken, skipped) {
+        (_, 0) => tracing::info!(file = %path.display(), entries = taken, "read a list"),
+        (0, _) => {
+            return Err(Failure::new("no line of the file is understood")
+                .within(format_args!("{}:{first_skipped}", path.display())));
+        }
+        _ => {
+            tracing::warn!(file = %path.display(), entries = taken, skipped, first_line = first_skipped, "skipped lines that are not understood")
         }
     }
+    Ok(())
 }
 
-impl DnsService for Stub {
-    fn answer_now(&self, question: &Question, client: IpAddr) -> Option<Answer> {
-        if !self.admits(client) {
-            return Some(Answer::refusal(
-                question,
-                ExtendedError::new(ExtendedError::PROHIBITED, ""),
-            ));
-        }
-        self.resolver.resolve_now(question)
-    }
+static BLOCKED: LazyLock<IntCounter> = LazyLock::new(|| {
+    counters("oblique_blocked_queries_total", "Queries that a block list stopped.", &[])
+        .with_label_values::<&str>(&[])
+});
 
-    fn answer<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Answer> {
-        self.resolver.answer(question)
-    }
-}
+/// Its absence tells Firefox not to switch to a DoH server of its own choice.
+const CANARY: &[u8] = b"\x13use-application-dns\x03net\0";
+const HOSTS_TTL: u32 = 60;
+const MAX_ADDRESSES: usize = 64;

@@ -16,11 +16,30 @@ pub(super) fn ways(config: &Config) -> Result<Vec<Way>, Failure> {
     let connector = |party: &Party, role| {
         party.url(role).map(|url| Connector::new(url, dialer.clone(), party.tls(&trust)))
     };
+    let with_listed = |own: &[Party], role| {
+        Ok::<_, Failure>([own, &crate::lists::parties(config, role)?].concat())
+    };
+    let (proxies, targets) =
+        (with_listed(&config.proxy, Role::Proxy)?, with_listed(&config.target, Role::Target)?);
+    // A list that offers servers too never sends an oblivious stub's queries to them.
+    let servers = if proxies.is_empty() && targets.is_empty() {
+        with_listed(&config.server, Role::Server)?
+    } else {
+        config.server.clone()
+    };
+    if !crate::lists::are_at_hand(config)? {
+        return Ok(Vec::new());
+    }
     let mut links = Vec::new();
-    for proxy in &config.proxy {
-        let pool = Arc::new(Pool::new(connector(proxy, Role::Proxy)?, limits));
-        for target in &config.target {
-            let path = Path::new(Some(proxy.url(Role::Proxy)?), target.url(Role::Target)?, None)?;
+    for proxy in &proxies {
+        let (pool, token) =
+            (Arc::new(Pool::new(connector(proxy, Role::Proxy)?, limits)), proxy.token()?);
+        for target in &targets {
+            let path = Path::new(
+                Some(proxy.url(Role::Proxy)?),
+                target.url(Role::Target)?,
+                token.as_deref().map(String::as_str),
+            )?;
             let (source, suite) =
                 (key_source(target, &config.routes), suite(target, &config.routes)?);
             let fetcher = KeyFetcher::new(&path, source, suite, dialer.clone(), target.tls(&trust));
@@ -32,8 +51,8 @@ pub(super) fn ways(config: &Config) -> Result<Vec<Way>, Failure> {
             }
         }
     }
-    match (config.proxy.is_empty(), config.target.is_empty()) {
-        (true, true) if config.server.is_empty() => {
+    match (proxies.is_empty(), targets.is_empty()) {
+        (true, true) if servers.is_empty() => {
             return Err(Failure::usage("give a --proxy and a --target"));
         }
         (true, false) => {
@@ -41,16 +60,18 @@ pub(super) fn ways(config: &Config) -> Result<Vec<Way>, Failure> {
         }
         (false, true) => return Err(Failure::usage("a proxy needs a --target")),
         (false, false) if links.is_empty() => return Err(Failure::usage(SAME_OPERATOR)),
-        (false, false) if !config.server.is_empty() => return Err(Failure::usage(MIXED)),
+        (false, false) if !servers.is_empty() => return Err(Failure::usage(MIXED)),
         _ => {}
     }
-    for server in &config.server {
+    for server in &servers {
         if config.routes.post_quantum {
             return Err(Failure::usage(
                 "post-quantum applies to oblivious routes, not to a server",
             ));
         }
-        links.push(Link::Direct(Upstream::new(connector(server, Role::Server)?, limits).into()));
+        let connector = connector(server, Role::Server)?
+            .with_token(server.token()?.as_deref().map(String::as_str))?;
+        links.push(Link::Direct(Upstream::new(connector, limits).into()));
     }
     if links.len() > MAX_ROUTES {
         return Err(Failure::new(format_args!(

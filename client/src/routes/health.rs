@@ -19,6 +19,10 @@ impl Health {
         self.failures > 0
     }
 
+    pub(super) fn is_working(&self) -> bool {
+        self.last_answer.is_some() && !self.is_suspended()
+    }
+
     /// The best of the latest probes, since one of them may have paid for a handshake.
     pub(super) fn latency(&self) -> Duration {
         self.probes.into_iter().flatten().min().unwrap_or(UNMEASURED)

@@ -1,7 +1,9 @@
 //! Chooses among routes, hedges slow queries and fails over.
 
 mod build;
+mod dns_keys;
 mod health;
+mod tend;
 mod way;
 
 use std::sync::Arc;
@@ -12,14 +14,15 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use oblique_resolver::Source;
-use oblique_service::{Failure, Shutdown};
+use oblique_service::Failure;
 use oblique_wire::{Answer, ExtendedError, Question};
 use parking_lot::Mutex;
 use rand::seq::SliceRandom;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::config::{Config, RouteSettings, Strategy};
-use way::Way;
+pub(crate) use dns_keys::KeyRecords;
+pub(crate) use way::Way;
 
 pub(crate) struct Routes {
     ways: Vec<Arc<Way>>,
@@ -41,24 +44,21 @@ impl Routes {
         })
     }
 
-    /// While the stub is in use, keeps a lone route connected, or measures each of several.
-    pub(crate) fn tend(self: &Arc<Self>, shutdown: &Shutdown) {
-        for way in &self.ways {
-            let (routes, way) = (self.clone(), way.clone());
-            shutdown.spawn_chore(async move {
-                loop {
-                    if routes.ways.len() > 1 && way.health().is_probe_due(Instant::now()) {
-                        way.probe().await;
-                    } else if routes.ways.len() == 1 || !way.health().is_suspended() {
-                        way.warm().await;
-                    }
-                    sleep(TENDING_PERIOD).await;
-                    while routes.last_query.lock().elapsed() > routes.settings.keep_warm.0 {
-                        sleep(TENDING_PERIOD * 5).await;
-                    }
-                }
-            });
-        }
+    pub(crate) fn ways(&self) -> &[Arc<Way>] {
+        &self.ways
+    }
+
+    pub(crate) fn are_all_down(&self) -> bool {
+        self.ways.iter().all(|way| way.health().is_suspended())
+    }
+
+    /// Keeps the routes tended.
+    pub(crate) fn note_use(&self) {
+        *self.last_query.lock() = Instant::now();
+    }
+
+    fn has_working_route(&self) -> bool {
+        self.ways.iter().any(|way| way.health().is_working())
     }
 
     /// Healthy routes in the strategy's order, then the suspended ones.
@@ -80,7 +80,6 @@ impl Routes {
 
     async fn ask(&self, question: &Question) -> Result<Answer, ExtendedError> {
         let started = Instant::now();
-        *self.last_query.lock() = started;
         let _ = self.hedge_tenths.fetch_update(Relaxed, Relaxed, |tenths| {
             (tenths < MAX_HEDGE_TENTHS).then_some(tenths + 1)
         });
@@ -110,8 +109,10 @@ impl Routes {
                 }
             }
         }
-        Err(first_error
-            .unwrap_or(ExtendedError::new(ExtendedError::NOT_READY, "there is no route")))
+        Err(first_error.unwrap_or(ExtendedError::new(
+            ExtendedError::NOT_READY,
+            "the lists of servers have not been downloaded yet",
+        )))
     }
 
     /// Completes when a query just sent on `way` should go on another route too.
@@ -142,6 +143,7 @@ impl Source for Routes {
         &'a self,
         question: &'a Question,
     ) -> BoxFuture<'a, Result<Answer, ExtendedError>> {
+        self.note_use();
         Box::pin(self.ask(question))
     }
 }
@@ -151,4 +153,3 @@ const DEADLINE: Duration = Duration::from_millis(2700);
 const MAX_ATTEMPTS: usize = 4;
 const MAX_HEDGE_TENTHS: usize = 200;
 const SILENCE: Duration = Duration::from_millis(500);
-const TENDING_PERIOD: Duration = Duration::from_secs(1);

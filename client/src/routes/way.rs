@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use oblique_service::Throttle;
 use oblique_service::metrics::{Histogram, HistogramVec, IntCounterVec, counters, durations};
 use oblique_transport::client::odoh::{Hop, Route};
-use oblique_transport::client::{Error, Upstream};
+use oblique_transport::client::{Connector, Error, Upstream};
 use oblique_wire::{Answer, ExtendedError, Question};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
@@ -14,7 +14,9 @@ use tokio::time::{Instant, timeout_at};
 use super::DEADLINE;
 use super::health::Health;
 
-pub(super) struct Way {
+pub(crate) struct Way {
+    /// Set once the target's HTTPS record has had its chance.
+    pub(super) key_sought: tokio::sync::SetOnce<()>,
     link: Link,
     label: String,
     health: Mutex<Health>,
@@ -43,7 +45,9 @@ impl Way {
             }
         };
         let latencies = LATENCIES.with_label_values(&[&label]);
+        FAILURES.with_label_values(&[&label]);
         Self {
+            key_sought: Default::default(),
             link,
             label,
             latencies,
@@ -53,11 +57,43 @@ impl Way {
         }
     }
 
+    pub(crate) fn label(&self) -> &str {
+        &self.label
+    }
+
+    pub(crate) fn route(&self) -> Option<&Route> {
+        if let Link::Oblivious(route) = &self.link { Some(route) } else { None }
+    }
+
+    /// For its first hop.
+    pub(crate) fn connector(&self) -> &Connector {
+        match &self.link {
+            Link::Oblivious(route) => route.pool().connector(),
+            Link::Direct(server) => server.pool().connector(),
+        }
+    }
+
+    pub(crate) async fn connect(&self) -> Result<(), Error> {
+        match &self.link {
+            Link::Oblivious(route) => route.pool().warm().await,
+            Link::Direct(server) => server.pool().warm().await,
+        }
+    }
+
+    /// Forgets its connections, tickets and measurements.
+    pub(super) fn reset(&self) {
+        match &self.link {
+            Link::Oblivious(route) => route.pool().reset(),
+            Link::Direct(server) => server.pool().reset(),
+        }
+        *self.health.lock() = Health::default();
+    }
+
     pub(super) fn health(&self) -> Health {
         *self.health.lock()
     }
 
-    pub(super) async fn ask(
+    pub(crate) async fn ask(
         &self,
         question: &Question,
         deadline: Instant,
@@ -109,7 +145,11 @@ impl Way {
         let started = Instant::now();
         let outcome = match &self.link {
             Link::Oblivious(route) => {
-                let asked = timeout_at(deadline, route.ask(question)).await;
+                let asking = async {
+                    self.key_sought.wait().await;
+                    route.ask(question).await
+                };
+                let asked = timeout_at(deadline, asking).await;
                 let asked = asked.unwrap_or_else(|_| Err(route.timed_out()));
                 asked.map(|(answer, _)| answer).map_err(|error| error.to_string())
             }

@@ -1,8 +1,9 @@
-//! The life of a daemon: read the config, check or start, drain on a signal.
+//! The life of a daemon: read the config, check or start, and obey signals.
 
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use rustix::process::{Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
 use sd_notify::NotifyState;
@@ -11,14 +12,25 @@ use serde::de::DeserializeOwned;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{Context, Failure, LogFormat, LogLevel, Shutdown, Span, StopSignals, config, print};
+use crate::metrics::{IntGauge, gauges};
+use crate::succession::Lineage;
+use crate::{
+    Context, Failure, LogFormat, LogLevel, Shutdown, Span, StopSignals, config, print, sockets,
+};
 
 /// A daemon's command line, and how to start from it.
 pub trait Daemon {
     /// The contents of its config file.
-    type Config: DeserializeOwned + Default;
+    type Config: DeserializeOwned + Default + Send + 'static;
     /// Everything loaded and checked, with nothing yet bound or written.
-    type Prepared;
+    type Prepared: Send + 'static;
+    /// What a reload changes.
+    type Running;
+
+    /// Reads its config file.
+    fn load(path: &Path) -> Result<Self::Config, Failure> {
+        config::load(path)
+    }
 
     /// The flags that all daemons share.
     fn flags(&self) -> &Flags;
@@ -29,6 +41,12 @@ pub trait Daemon {
     /// The config's `[service]` table.
     fn settings(config: &mut Self::Config) -> &mut Settings;
 
+    /// Where it listens.
+    fn sockets(config: &Self::Config) -> sockets::Wanted;
+
+    /// Its other settings that only a restart changes, in any form that can be compared.
+    fn fixed_settings(config: &Self::Config) -> String;
+
     /// Reads every file that the config names.
     fn prepare(config: Self::Config) -> Result<Self::Prepared, Failure>;
 
@@ -36,7 +54,10 @@ pub trait Daemon {
     fn start(
         prepared: Self::Prepared,
         shutdown: &Shutdown,
-    ) -> impl Future<Output = Result<(), Failure>>;
+    ) -> impl Future<Output = Result<Self::Running, Failure>>;
+
+    /// Switches to a new config. Open connections stay open.
+    fn reload(running: &Self::Running, prepared: Self::Prepared) -> Result<(), Failure>;
 }
 
 /// The flags that all daemons share.
@@ -80,6 +101,10 @@ pub struct Settings {
     pub log_format: LogFormat,
     /// How long queries in flight get to finish after SIGTERM.
     pub drain_timeout: Span,
+    /// Whom to become once the ports are bound.
+    pub user: Option<String>,
+    /// A file that gets a line for each connection that ends.
+    pub connection_log: Option<config::ConfigPath>,
 }
 
 impl Default for Settings {
@@ -90,19 +115,29 @@ impl Default for Settings {
             log_level: LogLevel::default(),
             log_format: LogFormat::default(),
             drain_timeout: Span::seconds(5),
+            user: None,
+            connection_log: None,
         }
     }
 }
 
-/// Runs a daemon until it is told to stop.
-pub fn run<D: Daemon>(daemon: &D) -> Result<(), Failure> {
+/// The config file, with the flags laid over it.
+pub fn read_config<D: Daemon>(daemon: &D) -> Result<D::Config, Failure> {
     let flags = daemon.flags();
-    let mut config = flags.config.as_deref().map(config::load).transpose()?.unwrap_or_default();
+    let mut config = flags.config.as_deref().map(D::load).transpose()?.unwrap_or_default();
     daemon.apply(&mut config)?;
     let settings = D::settings(&mut config);
     settings.metrics = flags.metrics.or(settings.metrics);
     settings.log_level = flags.log_level.unwrap_or(settings.log_level);
-    let settings = settings.clone();
+    Ok(config)
+}
+
+/// Runs a daemon until it is told to stop.
+pub fn run<D: Daemon + 'static>(daemon: &D) -> Result<(), Failure> {
+    let lineage = Lineage::take_inheritance().context("inheriting sockets")?;
+    let (flags, mut config) = (daemon.flags(), read_config(daemon)?);
+    let (settings, wanted, fixed) =
+        (D::settings(&mut config).clone(), D::sockets(&config), fixed_part::<D>(&mut config));
     crate::start_logging(settings.log_level, settings.log_format);
     raise_descriptor_limit();
 
@@ -113,6 +148,10 @@ pub fn run<D: Daemon>(daemon: &D) -> Result<(), Failure> {
     if flags.check {
         return print("the configuration is valid");
     }
+    if let Some(user) = &settings.user {
+        sockets::reserve(&wanted)?;
+        crate::become_user(user)?;
+    }
     if flags.exit_with_stdin {
         std::thread::spawn(|| {
             let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
@@ -120,27 +159,66 @@ pub fn run<D: Daemon>(daemon: &D) -> Result<(), Failure> {
         });
     }
     let runtime = runtime(settings.workers.map(|workers| workers.get().into()))?;
-    let outcome = runtime.block_on(serve::<D>(prepared, &settings));
+    let outcome = runtime.block_on(serve(daemon, prepared, &settings, &fixed, &lineage));
     runtime.shutdown_background();
     outcome
 }
 
-async fn serve<D: Daemon>(prepared: D::Prepared, settings: &Settings) -> Result<(), Failure> {
+fn fixed_part<D: Daemon>(config: &mut D::Config) -> String {
+    format!("{:?} {} {:?}", D::sockets(config), D::fixed_settings(config), D::settings(config))
+}
+
+async fn reload<D: Daemon + 'static>(
+    daemon: &D,
+    running: &D::Running,
+    fixed: &str,
+) -> Result<(), Failure> {
+    let mut config = read_config(daemon)?;
+    let needs_restart = fixed_part::<D>(&mut config) != fixed;
+    D::reload(running, tokio::task::spawn_blocking(|| D::prepare(config)).await??)?;
+    if needs_restart {
+        tracing::warn!("changes to addresses, keys or [service] wait for a restart");
+    }
+    Ok(())
+}
+
+async fn serve<D: Daemon + 'static>(
+    daemon: &D,
+    prepared: D::Prepared,
+    settings: &Settings,
+    fixed: &str,
+    lineage: &Lineage,
+) -> Result<(), Failure> {
+    let mut restart = signal(SignalKind::user_defined2())?;
     let mut stop = StopSignals::catch()?;
     let mut hangup = signal(SignalKind::hangup())?;
     let shutdown = Shutdown::default();
     crate::process::sample();
-    D::start(prepared, &shutdown).await?;
-    tracing::info!("ready");
-    let _ = sd_notify::notify(&[NotifyState::Ready]);
+    IS_CURRENT.set(1);
+    let running = D::start(prepared, &shutdown).await?;
+    sockets::close_spare();
+    tracing::info!(pid = std::process::id(), "ready");
+    let _ = sd_notify::notify(&[NotifyState::MainPid(std::process::id()), NotifyState::Ready]);
+    lineage.relieve_predecessor();
     loop {
         tokio::select! {
             () = stop.next() => break,
-            _ = hangup.recv() => tracing::warn!("SIGHUP ignored; restart to apply a new config"),
+            _ = restart.recv() => lineage.start_successor(),
+            _ = hangup.recv() => {
+                let outcome = reload(daemon, &running, fixed).await;
+                IS_CURRENT.set(outcome.is_ok().into());
+                match outcome {
+                    Ok(()) => tracing::info!("reloaded"),
+                    Err(error) => tracing::error!(%error, "keeping the old config"),
+                }
+            }
         }
     }
     tracing::info!("draining");
-    let _ = sd_notify::notify(&[NotifyState::Stopping]);
+    sockets::close_copies();
+    if !lineage.has_successor() {
+        let _ = sd_notify::notify(&[NotifyState::Stopping]);
+    }
     let is_drained = tokio::select! {
         is_drained = shutdown.drain(settings.drain_timeout.0) => is_drained,
         () = stop.next() => false,
@@ -171,5 +249,10 @@ pub fn raise_descriptor_limit() -> u64 {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }
+
+static IS_CURRENT: LazyLock<IntGauge> = LazyLock::new(|| {
+    gauges("oblique_config_loaded", "Whether the last load of the config worked.", &[])
+        .with_label_values::<&str>(&[])
+});
 
 const MAX_WORKERS: usize = 1024;

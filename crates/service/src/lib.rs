@@ -8,17 +8,23 @@ mod log;
 pub mod metrics;
 mod process;
 mod shutdown;
+pub mod sockets;
+mod succession;
 mod text;
 mod units;
+mod user;
 
 pub use daemon::{
-    Daemon, Flags, Settings, raise_descriptor_limit, replace_unless_empty, run, runtime,
+    Daemon, Flags, Settings, raise_descriptor_limit, read_config, replace_unless_empty, run,
+    runtime,
 };
 pub use failure::{Context, Failure, finish, print};
 pub use log::{LogFormat, LogLevel, Throttle, start_logging};
+pub use process::{memory_limit, resident_memory};
 pub use shutdown::{Shutdown, StopSignals};
 pub use text::{nearest, printable, read_text};
 pub use units::{Size, Span};
+pub use user::{account, become_user, state_dir};
 
 /// Seconds since 1970 by the wall clock.
 pub fn unix_time() -> u64 {

@@ -21,6 +21,11 @@ pub fn gauges(name: &str, help: &str, labels: &[&str]) -> IntGaugeVec {
 /// Registers a family of histograms of seconds, from 100 µs to 10 s.
 pub fn durations(name: &str, help: &str, labels: &[&str]) -> HistogramVec {
     let buckets = [1e-4, 5e-4, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
+    histograms(name, help, labels, &buckets)
+}
+
+/// Registers a family of histograms with those upper bounds.
+pub fn histograms(name: &str, help: &str, labels: &[&str], buckets: &[f64]) -> HistogramVec {
     register(HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets.into()), labels))
 }
 

@@ -23,9 +23,7 @@ pub(crate) fn sample() {
     let cpu = clock_gettime(ClockId::ProcessCPUTime);
     process.cpu.inc_by((cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9 - process.cpu.get()).max(0.0));
 
-    let statm = fs::read_to_string("/proc/self/statm").unwrap_or_default();
-    let pages = statm.split(' ').nth(1).and_then(|pages| pages.parse::<i64>().ok());
-    process.resident.set(pages.unwrap_or(0) * rustix::param::page_size() as i64);
+    process.resident.set(resident_memory() as i64);
 
     // Newer kernels give the count as the folder's size, which spares listing every connection.
     process.open_files.set(match fs::metadata("/proc/self/fd").map(|folder| folder.len()) {
@@ -33,6 +31,20 @@ pub(crate) fn sample() {
         _ => fs::read_dir("/proc/self/fd").map_or(0, |files| files.count() as i64),
     });
     process.max_files.set(getrlimit(Resource::Nofile).current.map_or(i64::MAX, |max| max as i64));
+}
+
+/// This process's resident bytes.
+pub fn resident_memory() -> u64 {
+    let statm = fs::read_to_string("/proc/self/statm").unwrap_or_default();
+    let pages = statm.split(' ').nth(1).and_then(|pages| pages.parse::<u64>().ok());
+    pages.unwrap_or(0) * rustix::param::page_size() as u64
+}
+
+/// The bytes that its control group allows it.
+pub fn memory_limit() -> Option<u64> {
+    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let group = groups.lines().find_map(|line| line.strip_prefix("0::"))?;
+    fs::read_to_string(format!("/sys/fs/cgroup{group}/memory.max")).ok()?.trim().parse().ok()
 }
 
 static PROCESS: LazyLock<Mutex<Process>> = LazyLock::new(|| {

@@ -18,7 +18,7 @@ pub struct Shutdown {
 
 impl Shutdown {
     /// Runs a task that draining waits for.
-    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+    pub fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
         self.tasks.spawn(task);
     }
 

@@ -37,10 +37,50 @@ pub fn private_key(path: &Path) -> Result<Zeroizing<PrivateKeyDer<'static>>, Fai
     key.map(Zeroizing::new).context(path.display())
 }
 
-/// When a certificate expires, in Unix seconds.
-pub fn expiry(certificate: &CertificateDer<'_>) -> Option<i64> {
-    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
-    Some(parsed.validity().not_after.timestamp())
+/// What a certificate says.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    /// Its DNS names, in lower case.
+    pub names: Vec<String>,
+    /// When it begins, in Unix seconds.
+    pub start: i64,
+    /// When it ends.
+    pub expiry: i64,
+    /// Its SubjectPublicKeyInfo.
+    pub public_key: Vec<u8>,
+}
+
+impl Facts {
+    /// `None` if it is damaged.
+    pub fn of(certificate: &CertificateDer<'_>) -> Option<Self> {
+        let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
+        let names = parsed
+            .subject_alternative_name()
+            .ok()?
+            .into_iter()
+            .flat_map(|list| &list.value.general_names)
+            .filter_map(|name| match name {
+                x509_parser::extensions::GeneralName::DNSName(name) => {
+                    Some(name.to_ascii_lowercase())
+                }
+                _ => None,
+            });
+        let dates = parsed.validity();
+        Some(Self {
+            names: names.collect(),
+            start: dates.not_before.timestamp(),
+            expiry: dates.not_after.timestamp(),
+            public_key: parsed.public_key().raw.to_vec(),
+        })
+    }
+
+    /// Whether it has that name, or a wildcard for it.
+    pub fn covers(&self, name: &str) -> bool {
+        let parent = name.split_once('.').map(|(_, parent)| parent);
+        self.names
+            .iter()
+            .any(|own| own == name || parent.is_some() && own.strip_prefix("*.") == parent)
+    }
 }
 
 fn tidy(text: &str) -> Zeroizing<String> {

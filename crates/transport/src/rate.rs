@@ -15,11 +15,30 @@ impl Bucket {
         Self { per_second, burst, tokens: burst, filled: now }
     }
 
+    /// Allows `per_second`, and two seconds' worth at once.
+    pub fn for_rate(per_second: u32, now: Instant) -> Self {
+        Self::new(per_second.into(), 2.0 * f64::from(per_second), now)
+    }
+
+    /// The same bucket, at what may be a new rate.
+    pub fn at_rate(&mut self, per_second: u32) -> &mut Self {
+        *self = Self { tokens: self.tokens, ..Self::for_rate(per_second, self.filled) };
+        self
+    }
+
+    /// Whether it is as good as new.
+    pub fn is_full(&self, now: Instant) -> bool {
+        self.tokens_at(now) >= self.burst
+    }
+
+    fn tokens_at(&self, now: Instant) -> f64 {
+        (self.tokens + now.saturating_duration_since(self.filled).as_secs_f64() * self.per_second)
+            .min(self.burst)
+    }
+
     /// Takes a token, if there is one.
     pub fn take(&mut self, now: Instant) -> bool {
-        let earned = now.saturating_duration_since(self.filled).as_secs_f64() * self.per_second;
-        self.tokens = (self.tokens + earned).min(self.burst);
-        self.filled = now;
+        (self.tokens, self.filled) = (self.tokens_at(now), now.max(self.filled));
         let has_one = self.tokens >= 1.0;
         self.tokens -= f64::from(u8::from(has_one));
         has_one

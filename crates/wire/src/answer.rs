@@ -24,6 +24,24 @@ impl Answer {
         Self { message, error: None }
     }
 
+    /// Adds a record for the question's name to an answer that has only such records.
+    pub fn push(&mut self, rtype: u16, ttl: u32, data: &[u8]) {
+        const POINTER_TO_QUESTION: u16 = 0xc00c;
+        let fields = [
+            POINTER_TO_QUESTION,
+            rtype,
+            Question::IN,
+            (ttl >> 16) as u16,
+            ttl as u16,
+            data.len() as u16,
+        ];
+        self.message.extend(fields.map(u16::to_be_bytes).as_flattened());
+        self.message.extend(data);
+        let mut header = self.header();
+        header.counts[1] += 1;
+        header.write_over(&mut self.message);
+    }
+
     /// SERVFAIL, with its reason.
     pub fn failure(question: &Question, error: ExtendedError) -> Self {
         Self { error: Some(error), ..Self::empty(question, Rcode::SERVFAIL) }

@@ -116,7 +116,7 @@ impl Agent {
 
 impl Follower {
     pub(super) fn keep_following(mut self, shutdown: &Shutdown) {
-        let (sender, mut records) = watch::channel(None);
+        let (sender, mut records) = (self.agent.records.clone(), self.agent.records.subscribe());
         let agent = self.agent.clone();
         shutdown.spawn_chore(agent.clone().keep_writing(records.clone()));
         shutdown.spawn_chore(agent.clone().keep_measuring());

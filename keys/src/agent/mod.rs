@@ -1,6 +1,8 @@
 //! A target's keys: follows the store, and uses each key wherever it can be used.
 
 mod follow;
+mod issuance;
+mod lending;
 mod metrics;
 mod peer_service;
 mod peers;
@@ -19,9 +21,10 @@ use http::StatusCode;
 use oblique_odoh::{AnswerSealer, PublicKey, key_id_of};
 use oblique_service::{Failure, Shutdown, Throttle};
 use oblique_transport::server::{Server, SigningSource};
+use oblique_transport::trace;
 use tokio::time::Instant;
 
-use crate::records::{Holdings, Purpose};
+use crate::records::{Holdings, Purpose, Records};
 use crate::store::Store;
 use crate::vault::{Link, Passport, Reply, Request, Signing, Unopened};
 use crate::view::View;
@@ -42,7 +45,10 @@ pub struct Agent {
     address: Option<SocketAddr>,
     state: ArcSwap<State>,
     peers: Peers,
-    answer: AnswerFn,
+    /// `None` on a proxy.
+    answer: Option<AnswerFn>,
+    /// As last read, unverified; `None` while the store is down.
+    records: tokio::sync::watch::Sender<Option<Records>>,
     warning: Throttle,
 }
 
@@ -56,7 +62,7 @@ impl Agent {
     pub async fn start(
         settings: &Settings,
         state_dir: &Path,
-        answer: AnswerFn,
+        answer: Option<AnswerFn>,
         server: &Server,
         shutdown: &Shutdown,
     ) -> Result<Arc<Self>, Failure> {
@@ -76,11 +82,18 @@ impl Agent {
             peers: Peers::new(passport.certificate()?),
             passport,
             answer,
+            records: Default::default(),
             warning: Throttle::new(),
         });
         let follower = agent.first_look().await?;
-        for (name, purpose) in [(&settings.odoh, Purpose::Odoh), (&settings.tls, Purpose::Tls)] {
-            name.iter().try_for_each(|name| agent.check_key(name, purpose))?;
+        settings.named().try_for_each(|(name, purpose)| agent.check_key(name, purpose))?;
+        if let Some((tls, tickets)) = settings.tls.as_ref().zip(settings.tickets.as_ref()) {
+            let manifest = &agent.state.load().view.manifest;
+            if manifest.grant(tls)?.policy != manifest.grant(tickets)?.policy {
+                return Err(Failure::new(format_args!(
+                    "key `{tickets}` must have the policy of `{tls}`: whoever holds it can pose as the server"
+                )));
+            }
         }
         peer_service::listen(&agent, settings.listen, server)?;
         follower.keep_following(shutdown);
@@ -138,11 +151,12 @@ impl Agent {
     }
 
     async fn answer_here(&self, key: &str, sealed: &[u8]) -> Result<Bytes, StatusCode> {
-        let started = Instant::now();
+        let (started, answer) =
+            (Instant::now(), self.answer.as_ref().ok_or(StatusCode::NOT_FOUND)?);
         let opened = self.vault.open(key, sealed).await;
         metrics::observe(Operation::Odoh, self.place(), opened.is_ok(), started);
         match opened {
-            Ok(sealer) => (self.answer)(sealer).await,
+            Ok(sealer) => answer(sealer).await,
             Err(Unopened::UnknownKey) => Err(StatusCode::UNAUTHORIZED),
             Err(Unopened::Malformed) => Err(StatusCode::BAD_REQUEST),
             Err(Unopened::Unavailable) => Err(StatusCode::SERVICE_UNAVAILABLE),
@@ -189,7 +203,9 @@ impl Agent {
         body: Bytes,
     ) -> Result<http::Response<Bytes>, Failure> {
         let (started, holders) = (Instant::now(), self.peers.nearest_holders(key));
-        let outcome = peers::ask(&holders, path, &body).await;
+        let outcome =
+            trace::span(trace::Parent::current(), "ask holder", peers::ask(&holders, path, &body))
+                .await;
         metrics::observe(
             operation,
             Place::Remote,

@@ -7,10 +7,10 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use oblique_service::Failure;
-use oblique_transport::crypto;
 use oblique_transport::server::{
     HttpService, Listener, Server, TlsServer, Transport, text_response,
 };
+use oblique_transport::{crypto, trace};
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::verify_tls13_signature;
 use rustls::pki_types::{CertificateDer, UnixTime};
@@ -32,7 +32,13 @@ pub(super) fn listen(
     let identity = Arc::new(SingleCertAndKey::from(agent.passport.certificate()?));
     let tls = TlsServer::verifying(identity, Arc::new(Enrolled(Arc::downgrade(agent))))?;
     server
-        .https(&Listener::at(address), Transport::Keys, &tls, Arc::new(PeerService(agent.clone())))
+        .https(
+            &Listener::at(address),
+            Transport::Keys,
+            &tls,
+            None,
+            Arc::new(PeerService(agent.clone())),
+        )
         .map(drop)
 }
 
@@ -65,11 +71,14 @@ impl HttpService for PeerService {
             return text_response(StatusCode::FORBIDDEN, "this machine is not enrolled");
         }
         let (path, body) = (request.uri().path(), request.body());
+        let parent = trace::Parent::from_headers(request.headers());
         let outcome = match (path, path.strip_prefix("/v1/odoh/")) {
             ("/v1/ping", _) => Ok(Bytes::new()),
-            ("/v1/sign", _) => self.sign(body).await,
+            ("/v1/sign", _) => trace::span(parent, "holder signs", self.sign(body)).await,
             (_, Some(key)) if self.0.holds(key) => {
-                self.0.answer_here(key, body).await.map_err(|status| (status, String::new()))
+                trace::span(parent, "holder opens", self.0.answer_here(key, body))
+                    .await
+                    .map_err(|status| (status, String::new()))
             }
             _ => Err((StatusCode::NOT_FOUND, "this machine does not hold that key".into())),
         };

@@ -155,7 +155,12 @@ impl Peer {
     }
 
     async fn post(&self, path: &str, body: &Bytes) -> Result<Response<Bytes>, Error> {
-        let request = &Request::post(self.pool.connector().url().uri(path)?).body(body.clone())?;
+        let mut request =
+            Request::post(self.pool.connector().url().uri(path)?).body(body.clone())?;
+        if let Some(parent) = oblique_transport::trace::Parent::current() {
+            parent.tell(request.headers_mut());
+        }
+        let request = &request;
         self.pool
             .run(
                 |connection| async move { connection.send(request.clone(), Path::MAX_REPLY).await },

@@ -6,10 +6,11 @@ use oblique_service::Failure;
 use oblique_service::config::{ConfigPath, one_or_many};
 use serde::Deserialize;
 
+use crate::records::Purpose;
 use crate::store::{Location, Store};
 use crate::vault::{Link, MachineFile, Vault};
 
-/// The target's `[keys]` table.
+/// The `[keys]` table.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Settings {
@@ -17,6 +18,10 @@ pub struct Settings {
     pub odoh: Option<String>,
     /// The name of the certificate's key, if that is wrapped.
     pub tls: Option<String>,
+    /// The name of an ODoH key that does not rotate, for clients to pin.
+    pub pinned: Option<String>,
+    pub(crate) ech: Option<String>,
+    pub(crate) tickets: Option<String>,
     machine: Option<ConfigPath>,
     socket: Option<ConfigPath>,
     pub(super) listen: Option<SocketAddr>,
@@ -33,13 +38,24 @@ pub struct Settings {
 impl Settings {
     /// Checks what can be checked without the store or the key process.
     pub fn check(&self) -> Result<(), Failure> {
-        if self.odoh.is_none() && self.tls.is_none() {
-            return Err(Failure::new("name a key, as `odoh` or `tls`"));
+        if self.named().next().is_none() {
+            return Err(Failure::new("name a key, as `odoh`, `tls`, `ech` or `tickets`"));
         }
         if self.socket.is_none() || self.machine.is_some() {
             self.vault()?;
         }
         self.advertised().and(Store::new(&self.location())).map(drop)
+    }
+
+    pub(super) fn named(&self) -> impl Iterator<Item = (&str, Purpose)> {
+        let names = [
+            (&self.odoh, Purpose::Odoh),
+            (&self.pinned, Purpose::Odoh),
+            (&self.tls, Purpose::Tls),
+            (&self.ech, Purpose::Ech),
+            (&self.tickets, Purpose::Tickets),
+        ];
+        names.into_iter().filter_map(|(name, purpose)| Some((name.as_deref()?, purpose)))
     }
 
     pub(super) fn vault(&self) -> Result<Link, Failure> {

@@ -4,12 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use oblique_service::Failure;
-use oblique_transport::server::{SigningSource, may_block_here};
+use oblique_transport::server::{SigningSource, sign_elsewhere};
+use oblique_transport::trace;
 use rustls::pki_types::{CertificateDer, SubjectPublicKeyInfoDer};
 use rustls::server::ParsedCertificate;
 use rustls::sign::{Signer, SigningKey};
 use rustls::{SignatureAlgorithm, SignatureScheme};
-use tokio::runtime::Handle;
+
 use tokio::time::Instant;
 
 use super::Agent;
@@ -21,7 +22,6 @@ use crate::vault::{Link, Signing};
 pub(super) struct Source {
     agent: Arc<Agent>,
     key: String,
-    runtime: Handle,
 }
 
 #[derive(Clone, Debug)]
@@ -32,7 +32,7 @@ struct Chosen(Key, SignatureScheme);
 
 impl Source {
     pub(super) fn new(agent: Arc<Agent>, key: &str) -> Self {
-        Self { agent, key: key.to_owned(), runtime: Handle::current() }
+        Self { agent, key: key.to_owned() }
     }
 }
 
@@ -61,7 +61,7 @@ impl SigningSource for Source {
         self.agent.state.load().view.manifest.keys.get(&self.key).map_or(0, |grant| grant.epoch)
     }
 
-    fn may_block(&self) -> bool {
+    fn is_elsewhere(&self) -> bool {
         !matches!(self.agent.vault, Link::Local(_)) || !self.agent.holds(&self.key)
     }
 }
@@ -94,23 +94,20 @@ impl Signer for Chosen {
             scheme: self.1.into(),
             message: message.to_vec().into(),
         };
-        let signed = match &source.agent.vault {
-            Link::Local(vault) if !source.may_block() => {
+        match &source.agent.vault {
+            Link::Local(vault) if !source.is_elsewhere() => {
                 let started = Instant::now();
                 let signed = vault.sign(&signing).map(|signature| signature.to_vec());
                 metrics::observe(Operation::Sign, Place::Local, signed.is_ok(), started);
-                signed
+                signed.map_err(|error| rustls::Error::General(error.to_string()))
             }
-            _ if may_block_here() => {
-                // On the event loop, where its connections are; this thread only waits.
-                let (agent, (sender, signed)) =
-                    (source.agent.clone(), std::sync::mpsc::sync_channel(1));
-                source.runtime.spawn(async move { sender.send(agent.sign(signing).await) });
-                signed.recv().unwrap_or_else(|error| Err(error.into()))
+            _ => {
+                let agent = source.agent.clone();
+                sign_elsewhere(message, async move {
+                    trace::span(trace::Parent::sampled(), "sign", agent.sign(signing)).await.ok()
+                })
             }
-            _ => Err(Failure::new("the key moved away during the handshake")),
-        };
-        signed.map_err(|error| rustls::Error::General(error.to_string()))
+        }
     }
 
     fn scheme(&self) -> SignatureScheme {

@@ -99,8 +99,10 @@ impl Authority {
 
     /// Erases all but the newest version, and says how many went.
     pub(crate) fn prune(&mut self, key: &str) -> Result<usize, Failure> {
-        if self.manifest().grant(key)?.purpose == Purpose::Odoh {
-            return Err(Failure::new("old ODoH keys are erased by themselves"));
+        if self.manifest().grant(key)?.purpose != Purpose::Tls {
+            return Err(Failure::new(
+                "only TLS keys need pruning; others are erased by themselves",
+            ));
         }
         let mut versions = self.opened(key)?;
         let erased = versions.split_off(1).len();

@@ -11,6 +11,7 @@ use crate::authority::{Applicant, Authority, Terms};
 use crate::crypto::Blob;
 use crate::records::{Purpose, Schedule, checked_name};
 use crate::service_key::Kind;
+use crate::serving::Rotation;
 use crate::store::Location;
 
 #[derive(Debug, clap::Args)]
@@ -47,7 +48,7 @@ pub(super) enum Change {
         #[arg(value_parser = checked_name)]
         machine: String,
     },
-    /// Make an ODoH or TLS key under a policy
+    /// Make a key under a policy, which for ECH is `everywhere` by default
     Generate {
         /// What kind of key
         #[arg(long, ignore_case = true)]
@@ -104,13 +105,13 @@ pub(super) struct NewKey {
     /// TLS: let no machine outside the policy serve with this key
     #[arg(long)]
     no_remote_signing: bool,
-    /// ODoH: how often the holders rotate it; 0s means never
-    #[arg(long, default_value = "24h")]
-    rotate_every: Span,
-    /// ODoH: how long a replaced key is still accepted
-    #[arg(long, default_value = "4h")]
-    overlap: Span,
-    /// ODoH: how long a new key waits for slow holders
+    /// How often the holders rotate it; 0s means never [default: ODoH 24h, ECH 30d, tickets 6h]
+    #[arg(long)]
+    rotate_every: Option<Span>,
+    /// How long a replaced key is still accepted [default: ODoH 4h, ECH 90d, tickets 12h]
+    #[arg(long)]
+    overlap: Option<Span>,
+    /// How long a new key waits for slow holders
     #[arg(long, default_value = "5m")]
     publish_deadline: Span,
 }
@@ -174,7 +175,7 @@ impl Change {
                     + &format!("\nErase {} and its copies.", file.display())
             }
             Self::SetPolicy { key, policy, force } => {
-                let policy = authority.checked_policy(policy.text(), *force)?;
+                let policy = authority.checked_policy(policy.text()?, *force)?;
                 replaced.extend(authority.set_policy(key, policy)?.then(|| key.clone()));
                 describe(&authority, key)?
             }
@@ -211,17 +212,26 @@ impl NewKey {
         purpose: Purpose,
         secret: &Blob,
     ) -> Result<String, Failure> {
-        let [every, overlap, deadline] =
-            [self.rotate_every, self.overlap, self.publish_deadline].map(|span| span.0.as_secs());
-        let rotation = (purpose == Purpose::Odoh && every > 0).then_some(Schedule {
-            every,
-            overlap,
-            deadline,
-        });
+        let usual = match purpose {
+            Purpose::Ech => Rotation::ECH,
+            Purpose::Tickets => Rotation::TICKETS,
+            Purpose::Odoh | Purpose::Tls => Rotation::default(),
+        };
+        let [every, overlap, deadline] = [
+            self.rotate_every.unwrap_or(usual.rotate_every),
+            self.overlap.unwrap_or(usual.overlap),
+            self.publish_deadline,
+        ]
+        .map(|span| span.0.as_secs());
+        let rotation =
+            (purpose != Purpose::Tls && every > 0).then_some(Schedule { every, overlap, deadline });
         if rotation.is_some() && overlap > 16 * every {
             return Err(Failure::usage("--overlap may be at most 16 times --rotate-every"));
         }
-        let policy = authority.checked_policy(self.policy.text(), self.force)?;
+        let policy = self.policy.text().or_else(|missing| {
+            (purpose == Purpose::Ech).then_some(PolicyArgs::EVERYWHERE).ok_or(missing)
+        })?;
+        let policy = authority.checked_policy(policy, self.force)?;
         authority.add_key(
             &self.key,
             purpose,
@@ -273,6 +283,8 @@ fn advice(authority: &Authority, key: &str) -> String {
     let grant = &authority.manifest().keys[key];
     let next = match grant.purpose {
         Purpose::Odoh => "; clients fetch the new one by themselves.".to_owned(),
+        Purpose::Ech => "; publish the record that each server logs.".to_owned(),
+        Purpose::Tickets => "; clients make one full handshake.".to_owned(),
         Purpose::Tls => format!(
             ". Its certificate needs reissue: run `oblique keys csr {key} --domain NAME`, install the new one, revoke the old one, and run `oblique keys prune {key}`."
         ),

@@ -35,7 +35,7 @@ enum Command {
 
 /// Where a key may be used.
 #[derive(Debug, clap::Args)]
-#[group(required = true, multiple = false)]
+#[group(multiple = false)]
 struct PolicyArgs {
     /// A policy, such as 'region: EU and not country: FR'
     #[arg(long)]
@@ -58,14 +58,18 @@ enum Preset {
 }
 
 impl PolicyArgs {
-    fn text(&self) -> &str {
-        match self.preset {
-            Some(Preset::Everywhere) => "fleet: member",
+    const EVERYWHERE: &str = "fleet: member";
+
+    fn text(&self) -> Result<&str, Failure> {
+        Ok(match self.preset {
+            Some(Preset::Everywhere) => Self::EVERYWHERE,
             Some(Preset::Us) => "country: US",
             Some(Preset::Eu) => "region: EU",
             Some(Preset::HighestSecurity) => "security: high",
-            None => self.policy.as_deref().unwrap_or_default(),
-        }
+            None => {
+                self.policy.as_deref().ok_or_else(|| Failure::usage("give --policy or --preset"))?
+            }
+        })
     }
 }
 

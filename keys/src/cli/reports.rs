@@ -6,9 +6,7 @@ use std::time::{Duration, SystemTime};
 use clap::ValueEnum;
 use oblique_abe::Policy;
 use oblique_service::{Failure, print, unix_time};
-use rcgen::{CertificateParams, DistinguishedName, KeyPair};
 use serde_json::{Value, json};
-use zeroize::Zeroizing;
 
 use super::PolicyArgs;
 use crate::authority::Authority;
@@ -65,16 +63,17 @@ impl Report {
             Self::Inspect { key, json } => show(inspect(authority, key)?, *json),
             Self::Explain { machine, key } => print(explain(authority, machine, key)?),
             Self::Preview { policy, json } => {
-                show(preview(authority, &authority.spelt(policy.text())?), *json)
+                show(preview(authority, &authority.spelt(policy.text()?)?), *json)
             }
             Self::Csr { key, domain } => {
                 if authority.manifest().grant(key)?.purpose != Purpose::Tls {
                     return Err(Failure::new(format_args!("`{key}` is not a TLS key")));
                 }
-                let mut request = CertificateParams::new(domain.clone())?;
-                request.distinguished_name = DistinguishedName::new();
-                let pair = Zeroizing::new(KeyPair::try_from(&authority.opened(key)?[0].1[..])?);
-                print(request.serialize_request(&*pair)?.pem()?.trim_end())
+                print(
+                    crate::service_key::certificate_request(&authority.opened(key)?[0].1, domain)?
+                        .pem()?
+                        .trim_end(),
+                )
             }
         }
     }
@@ -87,7 +86,7 @@ fn list(authority: &Authority) -> (Vec<String>, Value) {
     for (name, grant) in &manifest.keys {
         let holders = manifest.holders(&grant.policy);
         text.push(format!(
-            "  {name:<16} {:<5} {:>3} holders  {}",
+            "  {name:<16} {:<7} {:>3} holders  {}",
             json!(grant.purpose).as_str().unwrap_or_default(),
             holders.len(),
             grant.policy

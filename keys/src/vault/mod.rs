@@ -21,8 +21,10 @@ use rustls::sign::SigningKey;
 use serde::{Deserialize, Serialize};
 
 use crate::crypto::Blob;
-use crate::records::{Holdings, IssuedKey, Lease, Purpose, Records, Registration, Signed};
-use crate::service_key::{KeyRecord, Step, odoh_keys, signing_key};
+use crate::records::{
+    Holdings, Issuance, IssuedKey, Lease, Purpose, Records, Registration, Signed,
+};
+use crate::service_key::{KeyRecord, Step, certificate_request, odoh_keys, signing_key};
 use crate::view::View;
 pub(crate) use identity::{MachineFile, Passport};
 pub(crate) use link::Link;
@@ -45,7 +47,9 @@ struct Keyring {
 
 enum Held {
     Odoh(KeyFamily),
-    Tls(Arc<dyn SigningKey>),
+    Tls(Arc<dyn SigningKey>, Blob),
+    /// For ECH or tickets.
+    Seed(Blob),
 }
 
 /// Everything but opening a query, which is too frequent for JSON.
@@ -57,6 +61,9 @@ pub(crate) enum Request {
     Register { address: Option<SocketAddr>, round_trips_ms: BTreeMap<String, f64> },
     Lease { key: String, expires: u64 },
     Rotate { key: String, step: Step },
+    Lend { key: String },
+    Csr { key: String, domains: Vec<String> },
+    Share { key: String, issuance: Issuance },
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -65,6 +72,8 @@ pub(crate) enum Reply {
     Holdings(Holdings),
     Signature(Blob),
     Record(String),
+    /// By version.
+    Seeds(BTreeMap<String, Blob>),
 }
 
 /// A TLS signature to be made.
@@ -101,7 +110,7 @@ impl Vault {
         let private =
             held.get(key).ok_or(Unopened::Unavailable)?.iter().find_map(|(_, held)| match held {
                 Held::Odoh(family) => family.find(id),
-                Held::Tls(_) => None,
+                Held::Tls(..) | Held::Seed(_) => None,
             });
         private
             .ok_or(Unopened::UnknownKey)?
@@ -116,7 +125,7 @@ impl Vault {
         }
         let held = self.held.load();
         let signer = held.get(&signing.key).into_iter().flatten().find_map(|held| match held {
-            (version, Held::Tls(key)) if *version == signing.version => {
+            (version, Held::Tls(key, _)) if *version == signing.version => {
                 key.choose_scheme(&[signing.scheme.into()])
             }
             _ => None,
@@ -147,6 +156,27 @@ impl Vault {
             }
             Request::Lease { key, expires } => self.record(&Lease::name(&key), &Lease { expires }),
             Request::Rotate { key, step } => self.rotate(&key, step),
+            Request::Lend { key } => {
+                let seed = |(version, held): &(String, Held)| {
+                    if let Held::Seed(seed) = held {
+                        Some((version.clone(), seed.clone()))
+                    } else {
+                        None
+                    }
+                };
+                Ok(Reply::Seeds(
+                    self.held.load().get(&key).into_iter().flatten().filter_map(seed).collect(),
+                ))
+            }
+            Request::Csr { key, domains } => {
+                match self.held.load().get(&key).and_then(|versions| versions.first()) {
+                    Some((_, Held::Tls(_, secret))) => Ok(Reply::Signature(
+                        certificate_request(secret, &domains)?.der().to_vec().into(),
+                    )),
+                    _ => Err(Failure::new("this machine does not hold that key")),
+                }
+            }
+            Request::Share { key, issuance } => self.record(&Issuance::name(&key), &issuance),
         }
     }
 
@@ -207,7 +237,7 @@ impl Vault {
         let (manifest, grant) = (&keyring.view.manifest, keyring.view.manifest.grant(key)?);
         let record =
             keyring.view.keys.get(key).filter(|_| {
-                grant.purpose == Purpose::Odoh && keyring.holdings.keys.contains_key(key)
+                grant.purpose != Purpose::Tls && keyring.holdings.keys.contains_key(key)
             });
         let (record, policy) = record
             .zip(manifest.policies.get(&grant.policy))
@@ -235,7 +265,8 @@ fn open_versions(record: &KeyRecord, count: usize, policy_secret: &Blob) -> Vec<
         let secret = record.open(version, policy_secret).ok()?;
         let held = match record.purpose {
             Purpose::Odoh => odoh_keys(&secret).map(Held::Odoh),
-            Purpose::Tls => signing_key(&secret).map(Held::Tls),
+            Purpose::Tls => signing_key(&secret).map(|key| Held::Tls(key, secret)),
+            Purpose::Ech | Purpose::Tickets => Ok(Held::Seed(secret)),
         };
         Some((version.id.clone(), held.ok()?))
     };

@@ -4,10 +4,8 @@ use std::path::Path;
 
 use landlock::{ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetStatus};
 use oblique_service::{Context, Failure};
-use rustix::process::{
-    DumpableBehavior, Gid, Resource, Rlimit, Uid, set_dumpable_behavior, setrlimit,
-};
-use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
+use rustix::process::{DumpableBehavior, Resource, Rlimit, set_dumpable_behavior, setrlimit};
+
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 /// No core file, and no debugger but root's.
@@ -16,22 +14,12 @@ pub(super) fn forbid_dumps() -> Result<(), Failure> {
     Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
-/// Must run while the process has one thread. The socket goes to the user and its group.
+/// The socket goes to the user and its group.
 pub(super) fn become_user(name: &str, socket: &Path) -> Result<(), Failure> {
-    let accounts = std::fs::read_to_string("/etc/passwd").context("/etc/passwd")?;
-    let ids = accounts.lines().find_map(|line| match line.split(':').collect::<Vec<_>>()[..] {
-        [user, _, uid, gid, ..] if user == name => {
-            uid.parse::<u32>().ok().zip(gid.parse::<u32>().ok())
-        }
-        _ => None,
-    });
-    let (uid, gid) = ids.ok_or_else(|| Failure::new(format_args!("there is no user {name:?}")))?;
+    let (uid, gid) = oblique_service::account(name)?;
     std::os::unix::fs::chown(socket, Some(uid), Some(gid))
         .context(format_args!("becoming {name}"))?;
-    set_thread_groups(&[])
-        .and_then(|()| set_thread_gid(Gid::from_raw(gid)))
-        .and_then(|()| set_thread_uid(Uid::from_raw(uid)))
-        .context(format_args!("becoming {name}"))?;
+    oblique_service::become_user(name)?;
     forbid_dumps()
 }
 

@@ -17,7 +17,7 @@ use crate::table;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// One query a line, as CSV, TSV or JSON: a timestamp, the client's address and its port
+    /// A daemon's connection log; or one query a line, as CSV, TSV or JSON: a timestamp, the client's address and its port
     log: PathBuf,
     /// After this long a silence, the same address and port are a new connection
     #[arg(long, default_value = "120s", value_parser = span)]
@@ -47,17 +47,48 @@ struct Spread {
 }
 
 pub(crate) fn run(args: &Args) -> Result<(), Failure> {
-    let events = parse(&read_text(&args.log)?)
+    let text = read_text(&args.log)?;
+    let connections = match table::lines(&text).next() {
+        Some((_, first)) if serde_json::from_str::<Logged>(first).is_ok() => {
+            parse_connections(&text)
+        }
+        _ => parse(&text).map(|events| group(events, args.gap.as_secs_f64())),
+    };
+    let connections = connections
         .map_err(|cause| Failure::new(format_args!("{}:{cause}", args.log.display())))?;
-    args.output.emit(&Profile::of(events, args.gap.as_secs_f64()))
+    args.output.emit(&Profile::of(connections))
+}
+
+/// A line of a daemon's connection log.
+#[derive(serde::Deserialize)]
+struct Logged {
+    version: u32,
+    queries: u32,
+    seconds: f64,
+}
+
+/// The queries and seconds of each connection that carried any. Never empty.
+fn parse_connections(text: &str) -> Result<Vec<(u64, f64)>, String> {
+    let mut connections = Vec::new();
+    for (number, line) in table::lines(text) {
+        match serde_json::from_str(line) {
+            Ok(Logged { version: 1, queries, seconds: seconds @ 0.0..1e9 }) => {
+                connections.extend((queries > 0).then_some((queries.into(), seconds)))
+            }
+            _ => return Err(format!("{number}: this is not a line of a version 1 connection log")),
+        }
+    }
+    if connections.is_empty() { Err(" there is no query in it".into()) } else { Ok(connections) }
+}
+
+fn group(mut events: Vec<(SocketAddr, f64)>, gap: f64) -> Vec<(u64, f64)> {
+    events.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+    let connections = events.chunk_by(|a, b| a.0 == b.0 && b.1 - a.1 <= gap);
+    connections.map(|all| (all.len() as u64, all[all.len() - 1].1 - all[0].1)).collect()
 }
 
 impl Profile {
-    fn of(mut events: Vec<(SocketAddr, f64)>, gap: f64) -> Self {
-        events.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
-        let connections = events.chunk_by(|a, b| a.0 == b.0 && b.1 - a.1 <= gap);
-        let connections: Vec<(u64, f64)> =
-            connections.map(|all| (all.len() as u64, all[all.len() - 1].1 - all[0].1)).collect();
+    fn of(connections: Vec<(u64, f64)>) -> Self {
         let mut shapes = BTreeMap::new();
         for (queries, seconds) in &connections {
             // Two digits keep the file small.
@@ -72,7 +103,7 @@ impl Profile {
         };
         Self {
             stamp: Stamp::new("profile"),
-            queries: events.len() as u64,
+            queries: connections.iter().map(|(queries, _)| queries).sum(),
             connections: connections.len() as u64,
             queries_per_connection: Spread::of(
                 connections.iter().map(|(queries, _)| *queries as f64).collect(),
@@ -207,8 +238,10 @@ mod tests {
 
     #[test]
     fn a_port_used_again_much_later_is_a_new_connection() {
-        let profile =
-            Profile::of(parse("8,::1,1\n0,::1,1\n4,::1,1\n5,::1,2\n500,::1,1").unwrap(), 120.0);
+        let profile = Profile::of(group(
+            parse("8,::1,1\n0,::1,1\n4,::1,1\n5,::1,2\n500,::1,1").unwrap(),
+            120.0,
+        ));
         let shape = |queries, seconds, connections| Shape { queries, seconds, connections };
         assert_eq!(profile.shapes, [shape(1, 0.0, 2), shape(3, 8.0, 1)]);
     }

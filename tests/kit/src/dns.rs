@@ -83,8 +83,20 @@ pub fn tcp(server: SocketAddr) -> Framed<TcpStream> {
 }
 
 pub fn dot(server: SocketAddr, tls: &Arc<ClientConfig>) -> Dot {
+    dot_over(tcp(server).0, tls)
+}
+
+/// A connection from `127.0.0.HOST`.
+pub fn connect_from(host: u8, server: SocketAddr) -> TcpStream {
+    let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+    socket.bind(&SocketAddr::from(([127, 0, 0, host], 0)).into()).unwrap();
+    socket.connect(&server.into()).and(socket.set_read_timeout(Some(PATIENCE))).unwrap();
+    socket.into()
+}
+
+pub fn dot_over(stream: TcpStream, tls: &Arc<ClientConfig>) -> Dot {
     let session = ClientConnection::new(tls.clone(), "localhost".try_into().unwrap()).unwrap();
-    Framed(StreamOwned::new(session, tcp(server).0))
+    Framed(StreamOwned::new(session, stream))
 }
 
 impl<S: Read + Write> Framed<S> {
@@ -102,6 +114,15 @@ impl<S: Read + Write> Framed<S> {
         let mut message = vec![0; u16::from_be_bytes(length).into()];
         self.0.read_exact(&mut message).unwrap();
         Some(message)
+    }
+
+    /// The [`summary`] of the reply to an A query, or `closed`.
+    pub fn ask(&mut self, name: &str) -> String {
+        let query = query(name, "A").to_vec().unwrap();
+        let sent = self.0.write_all(&[&(query.len() as u16).to_be_bytes(), &query[..]].concat());
+        sent.ok()
+            .and_then(|()| self.read())
+            .map_or("closed".into(), |reply| summary(&Message::from_vec(&reply).unwrap()))
     }
 
     pub fn send(&mut self, query: &Message) -> Message {

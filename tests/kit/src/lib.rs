@@ -3,6 +3,7 @@
 
 #![expect(missing_docs, reason = "test support, read with its callers")]
 
+pub mod abuse;
 pub mod dns;
 pub mod hierarchy;
 pub mod peers;
@@ -76,6 +77,23 @@ pub fn in_parallel<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> V
     std::thread::scope(|scope| {
         let threads: Vec<_> = (0..count).map(|index| scope.spawn(move || work(index))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+/// Runs `work` over and over, a few milliseconds apart, until `during` is done. Returns how often.
+pub fn meanwhile(work: impl Fn(usize) + Sync, during: impl FnOnce()) -> usize {
+    let (stop, stopped) = std::sync::mpsc::channel::<()>();
+    let work = &work;
+    std::thread::scope(|scope| {
+        let is_on = move |_: &usize| {
+            stopped.recv_timeout(Duration::from_millis(2))
+                != Err(std::sync::mpsc::RecvTimeoutError::Disconnected)
+        };
+        let worker = scope.spawn(move || (0..1_000_000).take_while(is_on).map(work).count());
+        let stop = stop;
+        during();
+        drop(stop);
+        worker.join().unwrap()
     })
 }
 

@@ -23,6 +23,19 @@ pub fn require_isolation() {
     );
 }
 
+/// Runs the current test again in a namespace of its own, where it may use well-known ports and
+/// change routes and mounts.
+pub fn in_own_namespace(test: impl FnOnce()) {
+    if std::env::var_os("OBLIQUE_OWN_NAMESPACE").is_some() {
+        return test();
+    }
+    let mut command = Command::new(crate::project().join("tests/isolated"));
+    command
+        .arg(std::env::current_exe().unwrap())
+        .args(["--exact", std::thread::current().name().unwrap()]);
+    crate::assert_has!(stdout(command.env("OBLIQUE_OWN_NAMESPACE", "1")), "1 passed");
+}
+
 /// NSD with those zones, each a name and a file in the site's folder.
 pub fn nsd(site: &Site, addresses: &[SocketAddr], zones: &[(&str, &str)]) -> Process {
     require_isolation();

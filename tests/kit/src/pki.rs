@@ -90,11 +90,18 @@ impl Pki {
         protocol: &str,
         versions: &[&'static SupportedProtocolVersion],
     ) -> Arc<ClientConfig> {
+        self.client_with(protocol, rustls::crypto::aws_lc_rs::default_provider(), versions)
+    }
+
+    pub fn client_with(
+        &self,
+        protocol: &str,
+        provider: rustls::crypto::CryptoProvider,
+        versions: &[&'static SupportedProtocolVersion],
+    ) -> Arc<ClientConfig> {
         let mut roots = RootCertStore::empty();
         roots.add(self.authority.der().clone()).unwrap();
-        let builder = ClientConfig::builder_with_provider(
-            rustls::crypto::aws_lc_rs::default_provider().into(),
-        );
+        let builder = ClientConfig::builder_with_provider(provider.into());
         let mut config = builder
             .with_protocol_versions(versions)
             .unwrap()

@@ -62,12 +62,27 @@ impl Process {
         String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
-    /// Sends `TERM`, `INT`, `HUP`, `STOP`, `CONT` or `KILL`.
+    /// The word after the last `marker` in the log, once there is one.
+    pub fn logged(&self, marker: &str) -> String {
+        eventually(marker, || self.log().contains(marker));
+        self.log()
+            .rsplit(marker)
+            .next()
+            .unwrap()
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .trim_matches('"')
+            .to_owned()
+    }
+
+    /// Sends `TERM`, `INT`, `HUP`, `USR2`, `STOP`, `CONT` or `KILL`.
     pub fn signal(&self, name: &str) {
         let signal = match name {
             "TERM" => Signal::TERM,
             "INT" => Signal::INT,
             "HUP" => Signal::HUP,
+            "USR2" => Signal::USR2,
             "STOP" => Signal::STOP,
             "CONT" => Signal::CONT,
             "KILL" => Signal::KILL,

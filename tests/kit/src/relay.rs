@@ -24,6 +24,8 @@ struct State {
     black_hole_below: AtomicUsize,
     reset_below: AtomicUsize,
     delay_ms: AtomicU64,
+    /// The start of what has crossed, in either direction.
+    overheard: parking_lot::Mutex<Vec<u8>>,
 }
 
 impl Relay {
@@ -49,6 +51,11 @@ impl Relay {
 
     pub fn connections(&self) -> usize {
         self.state.accepted.load(SeqCst)
+    }
+
+    /// Whether an onlooker could have read that.
+    pub fn has_seen(&self, text: &str) -> bool {
+        self.state.overheard.lock().windows(text.len()).any(|bytes| bytes == text.as_bytes())
     }
 
     /// Delays each direction by this much.
@@ -97,6 +104,11 @@ impl State {
             while let Ok(length @ 1..) = from.read(&mut chunk).await {
                 if number < self.reset_below.load(SeqCst) {
                     return;
+                }
+                if let Some(mut overheard) =
+                    Some(self.overheard.lock()).filter(|bytes| bytes.len() < 1 << 20)
+                {
+                    overheard.extend(&chunk[..length]);
                 }
                 if number >= self.black_hole_below.load(SeqCst) {
                     let delay = Duration::from_millis(self.delay_ms.load(SeqCst));

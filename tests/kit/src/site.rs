@@ -23,7 +23,7 @@ pub struct Daemon {
     pub process: Process,
     /// HTTPS, or plain DNS for a stub.
     pub address: SocketAddr,
-    /// A target's DoT.
+    /// A target's DoT and DoQ.
     pub dot: SocketAddr,
     pub metrics: SocketAddr,
     pub config: PathBuf,
@@ -114,7 +114,7 @@ impl Site {
     pub fn target(&self, settings: &str) -> Daemon {
         let (address, dot) = (free_address(), free_address());
         let defaults = format!(
-            "state-dir = 'state{}'\ndoh.listen = '{address}'\ndot.listen = '{dot}'\nresolver.zones = 'z.zone'\n\
+            "state-dir = 'state{}'\ndoh.listen = '{address}'\ndot.listen = '{dot}'\ndoh3.listen = '{address}'\ndoq.listen = '{dot}'\nresolver.zones = 'z.zone'\n\
              resolver.forward = '{}'\ndnssec.validate = false\n{TLS}",
             address.port(),
             free_address(),
@@ -128,7 +128,7 @@ impl Site {
         let allow: Vec<_> =
             targets.iter().map(|target| format!("localhost:{}", target.port())).collect();
         let defaults = format!(
-            "https.listen = '{address}'\ntargets.allow = {allow:?}\ntargets.ca = 'ca.pem'\n{TLS}"
+            "https.listen = '{address}'\nhttp3.listen = '{address}'\ntargets.allow = {allow:?}\ntargets.ca = 'ca.pem'\n{TLS}"
         );
         self.daemon("oblique-proxy", address, address, &defaults, settings)
     }
@@ -167,7 +167,9 @@ impl Site {
         settings: &str,
     ) -> Daemon {
         let metrics = free_address();
-        let mut lines = overridden(defaults, settings);
+        // Tests share two cores, on which a daemon must not take their load for its own.
+        let defaults = format!("{defaults}\nlimits.max-lag = '1m'");
+        let mut lines = overridden(&defaults, settings);
         lines.retain(|line| !line.trim_end().ends_with('='));
         let text = format!("service.metrics = '{metrics}'\n{}\n", lines.join("\n"));
         let config = self.write(&format!("{name}-{}.toml", address.port()), text);
@@ -208,6 +210,22 @@ impl Daemon {
     /// Starts it again once it has exited.
     pub fn start_again(&mut self) {
         self.process = Self::launch(self.program, &self.config, self.metrics);
+    }
+
+    /// Overrides those settings, sends SIGHUP, and says whether the daemon took them.
+    pub fn reload(&self, settings: &str) -> bool {
+        let old = std::fs::read_to_string(&self.config).unwrap();
+        std::fs::write(&self.config, overridden(&old, settings).join("\n")).unwrap();
+        let counts =
+            || ["reloaded", "keeping the old config"].map(|line| self.log().matches(line).count());
+        let before = counts();
+        self.signal("HUP");
+        crate::eventually("the reload", || counts() != before);
+        let is_taken = counts()[0] > before[0];
+        if !is_taken {
+            std::fs::write(&self.config, old).unwrap();
+        }
+        is_taken
     }
 
     pub fn url(&self, path: &str) -> String {

@@ -26,6 +26,18 @@ pub enum Lookup {
 }
 
 impl Lookup {
+    /// The plain DNS servers that it would ask now.
+    pub fn servers(&self) -> Vec<SocketAddr> {
+        match self {
+            Self::System => system_name_servers(),
+            Self::Servers(servers) => servers.to_vec(),
+            Self::SystemServersExcept(own) => system_name_servers()
+                .into_iter()
+                .filter(|server| !server.ip().is_loopback() && !own.contains(server))
+                .collect(),
+        }
+    }
+
     async fn find(&self, name: &str) -> Result<(Vec<IpAddr>, Duration), Error> {
         if name == "localhost" {
             return Ok((vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()], MAX_TTL));
@@ -37,12 +49,7 @@ impl Lookup {
                     let found = found.map_err(|error| Error::Lookup(error.to_string()))?;
                     Ok((found.map(|socket| socket.ip()).collect(), SYSTEM_TTL))
                 }
-                Self::Servers(servers) => ask_in_turn(servers, name).await,
-                Self::SystemServersExcept(own) => {
-                    let mut servers = system_name_servers();
-                    servers.retain(|server| !server.ip().is_loopback() && !own.contains(server));
-                    ask_in_turn(&servers, name).await
-                }
+                _ => ask_in_turn(&self.servers(), name).await,
             }
         };
         timeout(TIMEOUT, lookup).await.unwrap_or_else(|_| Err(Error::Lookup("no answer".into())))
@@ -135,6 +142,10 @@ impl Addresses {
             return Ok(addresses.clone());
         }
         self.refresh(name, lookup).await
+    }
+
+    pub(super) fn forget(&self) {
+        self.0.lock().iter_mut().for_each(|(_, expiry)| *expiry = Instant::now());
     }
 
     async fn refresh(&self, name: &str, lookup: &Lookup) -> Result<Vec<IpAddr>, Error> {

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use http::HeaderValue;
 use rustls::HandshakeKind;
 use rustls::pki_types::ServerName;
 use tokio::net::UdpSocket;
@@ -23,6 +24,7 @@ pub struct Connector {
     tls: Tls,
     addresses: Addresses,
     endpoints: Endpoints,
+    pub(super) authorization: Option<HeaderValue>,
 }
 
 /// What setting a connection up took.
@@ -36,14 +38,27 @@ pub struct Setup {
     pub handshake: Option<Duration>,
     /// Whether that handshake was resumed.
     pub resumed: bool,
-    pub(super) is_http2: bool,
+    /// Whether the server chose HTTP/2.
+    pub is_http2: bool,
 }
 
 impl Connector {
     /// Connects to nothing yet.
     pub fn new(url: ServerUrl, dialer: Dialer, tls: TlsOptions) -> Self {
         let (addresses, endpoints) = Default::default();
-        Self { url, dialer, tls: Tls::new(tls), addresses, endpoints }
+        Self { url, dialer, tls: Tls::new(tls), addresses, endpoints, authorization: None }
+    }
+
+    /// Shows that bearer token with every HTTP request.
+    pub fn with_token(self, token: Option<&str>) -> Result<Self, Error> {
+        Ok(Self { authorization: token.map(super::doh::bearer).transpose()?, ..self })
+    }
+
+    /// Drops what belongs to the last network: tickets, sockets, and trust in old addresses.
+    pub(super) fn start_afresh(&self) {
+        self.tls.forget_sessions();
+        self.addresses.forget();
+        self.endpoints.forget();
     }
 
     /// Another client of the same server: it has its own session tickets.
@@ -51,6 +66,7 @@ impl Connector {
         Self {
             addresses: self.addresses.clone(),
             endpoints: self.endpoints.clone(),
+            authorization: self.authorization.clone(),
             ..Self::new(self.url.clone(), self.dialer.clone(), self.tls.options.clone())
         }
     }
@@ -80,6 +96,22 @@ impl Connector {
 
     /// Opens TCP, with TLS on top if the scheme calls for it.
     pub async fn stream(&self) -> Result<(Box<dyn Stream>, Setup), Error> {
+        match self.try_stream().await {
+            Err(Error::EchRejected(retry)) => {
+                if retry.is_none() {
+                    tracing::warn!(
+                        server = self.url.authority(),
+                        "the ECH config is stale, so the server's name now shows on the wire; get the new one"
+                    );
+                }
+                self.tls.replace_ech(retry);
+                Box::pin(self.try_stream()).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn try_stream(&self) -> Result<(Box<dyn Stream>, Setup), Error> {
         let (stream, mut setup) = self.tcp().await?;
         let protocols: &[&[u8]] = match self.url.scheme {
             Scheme::Udp | Scheme::Tcp | Scheme::Http => return Ok((stream, setup)),

@@ -14,7 +14,7 @@ pub struct DnsConnection(Carrier);
 enum Carrier {
     Socket(Multiplexer),
     Quic(quinn::Connection),
-    Http(HttpConnection, Uri),
+    Http(HttpConnection, Box<Uri>),
 }
 
 impl DnsConnection {
@@ -74,7 +74,7 @@ impl Link for DnsConnection {
                 }
                 Scheme::Https | Scheme::Http3 | Scheme::Http => {
                     let (connection, setup) = HttpConnection::open(connector).await?;
-                    (Carrier::Http(connection, url.uri(url.path_or("/dns-query"))?), setup)
+                    (Carrier::Http(connection, url.uri(url.path_or("/dns-query"))?.into()), setup)
                 }
             };
             Ok((Self(carrier), setup))

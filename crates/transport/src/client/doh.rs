@@ -21,6 +21,12 @@ pub(super) fn post(uri: &Uri, media_type: &HeaderValue, body: Bytes) -> Request<
     request
 }
 
+pub(super) fn bearer(token: &str) -> Result<HeaderValue, Error> {
+    let mut value = HeaderValue::try_from(format!("Bearer {token}")).map_err(http::Error::from)?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
 pub(super) async fn exchange(
     connection: &HttpConnection,
     uri: &Uri,

@@ -23,6 +23,8 @@ pub enum Error {
     Clock(&'static str),
     #[error("TLS failed: {0}")]
     Tls(String),
+    #[error("it does not take that ECH config")]
+    EchRejected(Option<Vec<u8>>),
     #[error("the tunnel failed: {0}")]
     Tunnel(String),
     #[error("the connection closed before the answer")]
@@ -53,7 +55,7 @@ impl Error {
             Self::Unreachable(_) => "destination_ip_unroutable",
             Self::ConnectTimeout => "connection_timeout",
             Self::Certificate(_) | Self::Clock(_) => "tls_certificate_error",
-            Self::Tls(_) => "tls_protocol_error",
+            Self::Tls(_) | Self::EchRejected(_) => "tls_protocol_error",
             Self::Closed | Self::Unprocessed => "connection_terminated",
             Self::Timeout => "http_response_timeout",
             Self::Overloaded | Self::Exhausted(_) => "connection_limit_reached",
@@ -92,6 +94,14 @@ impl From<io::Error> for Error {
 
 impl From<rustls::Error> for Error {
     fn from(error: rustls::Error) -> Self {
+        if let rustls::Error::PeerIncompatible(
+            rustls::PeerIncompatible::ServerRejectedEncryptedClientHello(retry),
+        ) = &error
+        {
+            return Self::EchRejected(
+                retry.as_ref().map(rustls::internal::msgs::codec::Codec::get_encoding),
+            );
+        }
         let rustls::Error::InvalidCertificate(fault) = error else {
             return Self::Tls(printable(&error.to_string()));
         };

@@ -21,6 +21,7 @@ pub struct HttpConnection {
     sender: Sender,
     /// Cancelled once the connection takes no new request.
     closed: CancellationToken,
+    authorization: Option<HeaderValue>,
 }
 
 enum Sender {
@@ -39,6 +40,9 @@ impl HttpConnection {
         let body = std::mem::take(request.body_mut());
         if !body.is_empty() {
             request.headers_mut().insert(CONTENT_LENGTH, body.len().into());
+        }
+        if let Some(authorization) = &self.authorization {
+            request.headers_mut().insert(http::header::AUTHORIZATION, authorization.clone());
         }
         let outcome = match &self.sender {
             Sender::Http1(sender) => {
@@ -72,7 +76,7 @@ impl HttpConnection {
             let _guard = guard;
             driver.await;
         });
-        Self { sender, closed }
+        Self { sender, closed, authorization: None }
     }
 
     async fn http1(stream: Box<dyn Stream>) -> Result<Self, Error> {
@@ -108,16 +112,16 @@ impl HttpConnection {
 impl Link for HttpConnection {
     fn open(connector: &Connector) -> BoxFuture<'_, Result<(Self, Setup), Error>> {
         Box::pin(async move {
-            if connector.url().scheme == Scheme::Http3 {
+            let (connection, setup) = if connector.url().scheme == Scheme::Http3 {
                 let (connection, setup) = connector.quic(b"h3").await?;
-                return Ok((Self::http3(connection).await?, setup));
-            }
-            let (stream, setup) = connector.stream().await?;
-            let connection = match setup.is_http2 {
-                true => Self::http2(stream).await?,
-                false => Self::http1(stream).await?,
+                (Self::http3(connection).await?, setup)
+            } else {
+                match connector.stream().await? {
+                    (stream, setup) if setup.is_http2 => (Self::http2(stream).await?, setup),
+                    (stream, setup) => (Self::http1(stream).await?, setup),
+                }
             };
-            Ok((connection, setup))
+            Ok((Self { authorization: connector.authorization.clone(), ..connection }, setup))
         })
     }
 

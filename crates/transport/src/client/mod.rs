@@ -27,6 +27,6 @@ pub use error::Error;
 pub use http::HttpConnection;
 pub use plain::{ask_plain, ask_tcp, ask_udp};
 pub use pool::{Link, Pool, PoolLimits};
-pub use tls::{Pin, Tls, TlsOptions, Trust};
+pub use tls::{EchList, Pin, Tls, TlsOptions, Trust};
 pub use tunnel::Tunnel;
 pub use upstream::Upstream;

@@ -157,7 +157,7 @@ impl<L: Link> Pool<L> {
         let mut state = self.0.state.lock();
         state.members.clear();
         state.failure = None;
-        self.0.connector.tls().forget_sessions();
+        self.0.connector.start_afresh();
     }
 
     async fn lease(&self) -> Result<Lease<L>, Error> {

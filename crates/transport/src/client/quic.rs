@@ -46,6 +46,10 @@ impl Endpoints {
         })
     }
 
+    pub(super) fn forget(&self) {
+        *self.0.lock() = [None, None];
+    }
+
     fn endpoint(&self, local: SocketAddr) -> Result<Endpoint, Error> {
         let slot = &mut self.0.lock()[usize::from(local.is_ipv6())];
         match slot {

@@ -121,21 +121,54 @@ pub struct TlsOptions {
     pub ech: Option<Vec<u8>>,
 }
 
+/// An ECHConfigList, written in base64 as in an HTTPS record.
+#[derive(Clone, Debug)]
+pub struct EchList(pub Vec<u8>);
+
+impl FromStr for EchList {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let list = BASE64_STANDARD
+            .decode(text.trim().trim_start_matches("ech="))
+            .ok()
+            .filter(|list| ech_config(list).is_ok());
+        list.map(Self).ok_or("this is not a usable ECH config list in base64")
+    }
+}
+
+impl<'de> Deserialize<'de> for EchList {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        oblique_service::config::parsed(deserializer)
+    }
+}
+
+fn ech_config(list: &[u8]) -> Result<EchConfig, rustls::Error> {
+    EchConfig::new(list.into(), rustls::crypto::aws_lc_rs::hpke::ALL_SUPPORTED_SUITES)
+}
+
 /// One client's TLS state. Its session tickets are shared with no other.
 #[derive(Debug)]
 pub struct Tls {
     pub(super) options: TlsOptions,
     state: Mutex<Option<(Arc<ClientConfig>, Arc<Verifier>)>>,
+    /// The options' ECH config, or what a server that we verified has put in its place.
+    ech: Mutex<Option<Vec<u8>>>,
 }
 
 impl Tls {
     pub(super) fn new(options: TlsOptions) -> Self {
-        Self { options, state: Mutex::default() }
+        Self { ech: options.ech.clone().into(), options, state: Mutex::default() }
+    }
+
+    pub(super) fn replace_ech(&self, list: Option<Vec<u8>>) {
+        *self.ech.lock() = list;
+        self.state.lock().take();
     }
 
     /// Drops the session tickets, which would link a new network to the last one.
     pub fn forget_sessions(&self) {
-        self.state.lock().take();
+        self.replace_ech(self.options.ech.clone());
     }
 
     /// A client always offers the same `protocols`, so its config is built once.
@@ -157,11 +190,8 @@ impl Tls {
         };
         let verifier = Arc::new(Verifier::new(&self.options)?);
         let builder = ClientConfig::builder_with_provider(provider);
-        let builder = match &self.options.ech {
-            Some(list) => {
-                let suites = rustls::crypto::aws_lc_rs::hpke::ALL_SUPPORTED_SUITES;
-                builder.with_ech(EchMode::Enable(EchConfig::new(list[..].into(), suites)?))?
-            }
+        let builder = match &*self.ech.lock() {
+            Some(list) => builder.with_ech(EchMode::Enable(ech_config(list)?))?,
             None => builder.with_safe_default_protocol_versions()?,
         };
         let builder = builder.dangerous().with_custom_certificate_verifier(verifier.clone());

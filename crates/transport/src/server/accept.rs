@@ -1,40 +1,24 @@
-//! Takes connections and hands them to a protocol.
+//! Takes TCP connections and hands them to a protocol.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use oblique_service::{Failure, Shutdown, Throttle};
-use rustls::HandshakeKind;
-use socket2::Type;
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
-use tokio::sync::Semaphore;
-use tokio_rustls::server::TlsStream;
+use arc_swap::ArcSwap;
+use futures_util::TryFutureExt;
+use oblique_service::sockets::{self, Type};
+use oblique_service::{Failure, Throttle};
+use tokio::net::{TcpListener, TcpStream};
 
-use super::bind::bind_all;
-use super::metrics::{ConnectionMetrics, QUERIES};
-use super::session::{Ending, Port, Session};
-use super::tls::Acceptor;
-use super::{DnsService, HttpService, Listener, TlsServer, Transport, http1, http2, stream, udp};
-
-/// A daemon's listeners. Each method binds, starts serving, and returns the bound addresses.
-#[derive(Clone, Debug)]
-pub struct Server {
-    pub(super) shutdown: Shutdown,
-    pub(super) connections: Arc<Semaphore>,
-}
+use super::metrics::{Fault, QUERIES};
+use super::session::Session;
+use super::tls::{ACME_PROTOCOL, Acceptor, TlsStream};
+use super::{
+    DnsService, HttpService, Listener, Port, Server, TlsServer, Transport, http1, http2,
+    proxy_header, stream, streamed, udp,
+};
 
 impl Server {
-    /// Takes as many connections as the descriptor limit allows, keeping a share for its own.
-    pub fn new(shutdown: &Shutdown) -> Self {
-        let descriptors = oblique_service::raise_descriptor_limit().min(MAX_CONNECTIONS) as usize;
-        let reserved = (descriptors / 2).min(RESERVED_DESCRIPTORS);
-        Self {
-            shutdown: shutdown.clone(),
-            connections: Semaphore::new(descriptors - reserved).into(),
-        }
-    }
-
     /// Serves plain DNS on UDP and TCP.
     pub fn dns(
         &self,
@@ -43,12 +27,18 @@ impl Server {
     ) -> Result<Vec<SocketAddr>, Failure> {
         std::sync::LazyLock::force(&QUERIES);
         let over_tcp = service.clone();
-        let bound = self.accept(listener, Transport::Tcp, move |tcp, mut session| {
+        let bound = self.accept(listener, Transport::Tcp, move |mut tcp, mut session| {
             let service = over_tcp.clone();
-            async move { stream::serve(tcp, &mut session, &*service).await }
+            async move {
+                Box::pin(greet(&mut tcp, &mut session)).await?;
+                session.establish();
+                stream::serve(tcp, &mut session, &*service).await;
+                Some(())
+            }
         })?;
-        for socket in bind_all(&bound, Type::DGRAM)? {
-            udp::serve(UdpSocket::from_std(socket.into())?, service.clone(), &self.shutdown)?;
+        let port = self.port(listener, Transport::Udp);
+        for socket in sockets::listen(&bound, Type::DGRAM)? {
+            udp::serve(socket.into(), port.clone(), service.clone())?;
         }
         Ok(bound)
     }
@@ -65,92 +55,96 @@ impl Server {
         self.accept(listener, Transport::Dot, move |tcp, mut session| {
             let (acceptor, service) = (acceptor.clone(), service.clone());
             async move {
-                if let Some(tls) = Box::pin(handshake(&acceptor, tcp, &mut session)).await {
-                    stream::serve(tls, &mut session, &*service).await;
-                }
+                let (tls, _) = Box::pin(handshake(&acceptor, tcp, &mut session)).await?;
+                stream::serve(tls, &mut session, &*service).await;
+                Some(())
             }
         })
     }
 
-    /// Serves HTTP/2 and HTTP/1.1 over TLS.
+    /// Serves HTTP/2 and HTTP/1.1 over TLS. Each connection is told once of HTTP/3 at `http3_port`.
     pub fn https(
         &self,
         listener: &Listener,
         transport: Transport,
         tls: &TlsServer,
+        http3_port: Option<u16>,
         service: Arc<impl HttpService>,
     ) -> Result<Vec<SocketAddr>, Failure> {
-        let acceptor = Arc::new(tls.acceptor(&[b"h2", b"http/1.1"]));
+        let acceptor = Arc::new(tls.acceptor(&[b"h2", b"http/1.1", ACME_PROTOCOL]));
         self.accept(listener, transport, move |tcp, mut session| {
             let (acceptor, service) = (acceptor.clone(), service.clone());
             async move {
-                let Some(tls) = Box::pin(handshake(&acceptor, tcp, &mut session)).await else {
-                    return;
-                };
-                match tls.get_ref().1.alpn_protocol() {
-                    Some(b"h2") => http2::serve(tls, &mut session, &*service).await,
-                    _ => Box::pin(http1::serve(tls, &mut session, service)).await,
+                let (tls, name) = Box::pin(handshake(&acceptor, tcp, &mut session)).await?;
+                match (tls.protocol(), name.and_then(|name| service.site(&name))) {
+                    (Some(ACME_PROTOCOL), _) => _ = Box::pin(tls.close()).await,
+                    (_, Some(site)) => Box::pin(streamed::serve(tls, &mut session, site)).await,
+                    (Some(b"h2"), None) => {
+                        http2::serve(tls, &mut session, &*service, http3_port).await
+                    }
+                    _ => Box::pin(http1::serve(tls, &mut session, &*service, http3_port)).await,
                 }
+                Some(())
             }
         })
     }
 
-    /// Serves HTTP/1.1 in the clear.
+    /// Serves HTTP/1.1 in the clear, and HTTP/2 to clients that begin with it.
     pub fn http(
         &self,
         listener: &Listener,
         transport: Transport,
         service: Arc<impl HttpService>,
     ) -> Result<Vec<SocketAddr>, Failure> {
-        self.accept(listener, transport, move |tcp, mut session| {
+        self.accept(listener, transport, move |mut tcp, mut session| {
             let service = service.clone();
-            async move { http1::serve(tcp, &mut session, service).await }
+            async move {
+                greet(&mut tcp, &mut session).await?;
+                let mut start = [0; 3];
+                session.set_up(tcp.peek(&mut start).map_err(|_| Fault::Closed)).await?;
+                session.establish();
+                match &start {
+                    b"PRI" => http2::serve(tcp, &mut session, &*service, None).await,
+                    _ => Box::pin(http1::serve(tcp, &mut session, &*service, None)).await,
+                }
+                Some(())
+            }
         })
     }
 
-    fn accept<F: Future<Output = ()> + Send + 'static>(
+    fn accept<F: Future<Output = Option<()>> + Send + 'static>(
         &self,
         listener: &Listener,
         transport: Transport,
         serve: impl Fn(TcpStream, Session) -> F + Clone + Send + 'static,
     ) -> Result<Vec<SocketAddr>, Failure> {
-        let mut bound = Vec::new();
-        for socket in bind_all(&listener.listen, Type::STREAM)? {
+        let (mut bound, port) = (Vec::new(), self.port(listener, transport));
+        for socket in sockets::listen(&listener.listen, Type::STREAM)? {
             let socket = TcpListener::from_std(socket.into())?;
             let address = socket.local_addr()?;
             tracing::info!(%address, transport = transport.label(), "listening");
             bound.push(address);
-            let port = Arc::new(Port {
-                transport,
-                settings: listener.clone(),
-                metrics: ConnectionMetrics::new(transport),
-                shutdown: self.shutdown.clone(),
-            });
-            self.shutdown.spawn_chore(self.clone().accept_forever(socket, port, serve.clone()));
+            self.shared.shutdown.spawn_chore(accept_forever(socket, port.clone(), serve.clone()));
         }
         Ok(bound)
     }
+}
 
-    async fn accept_forever<F: Future<Output = ()> + Send + 'static>(
-        self,
-        socket: TcpListener,
-        port: Arc<Port>,
-        serve: impl Fn(TcpStream, Session) -> F,
-    ) {
-        static WARNING: Throttle = Throttle::new();
-        loop {
-            match socket.accept().await {
-                Ok((tcp, peer)) => match self.connections.clone().try_acquire_owned() {
-                    Ok(permit) => {
-                        self.shutdown.spawn(serve(tcp, Session::new(port.clone(), peer, permit)))
+async fn accept_forever<F: Future<Output = Option<()>> + Send + 'static>(
+    socket: TcpListener,
+    port: Arc<ArcSwap<Port>>,
+    serve: impl Fn(TcpStream, Session) -> F,
+) {
+    static WARNING: Throttle = Throttle::new();
+    loop {
+        // In large batches, so that a backlog is here, where it can be shed, and not in the kernel.
+        for _ in 0..BATCH {
+            match tokio::task::unconstrained(socket.accept()).await {
+                Ok((tcp, peer)) => {
+                    if let Some(session) = Session::new(port.load_full(), peer) {
+                        port.load().shared.shutdown.spawn(serve(tcp, session));
                     }
-                    Err(_) => {
-                        port.metrics.iter().for_each(|metrics| metrics.closed("shed"));
-                        if WARNING.is_due() {
-                            tracing::warn!("refusing connections; raise the limit on open files");
-                        }
-                    }
-                },
+                }
                 Err(error) => {
                     if WARNING.is_due() {
                         tracing::warn!(%error, "cannot accept a connection");
@@ -159,35 +153,37 @@ impl Server {
                 }
             }
         }
+        tokio::task::yield_now().await;
     }
 }
 
-/// Boxed, so that the stream is not copied into every future that handles it.
+/// Learns who the client is, and whether it may stay.
+async fn greet(tcp: &mut TcpStream, session: &mut Session) -> Option<()> {
+    let (settings, peer) = (&session.port.settings, session.peer);
+    let speaks_for_many = settings.forwarded_for.contain(peer.ip());
+    if settings.proxy_protocol.contain(peer.ip()) {
+        session.peer = session
+            .set_up(proxy_header::read(tcp).map_err(|_| Fault::ProxyHeader))
+            .await?
+            .unwrap_or(peer);
+    }
+    (speaks_for_many || session.identify()).then_some(())
+}
+
+/// The stream, and the name that the client asked for.
 async fn handshake(
     acceptor: &Acceptor,
-    tcp: TcpStream,
+    mut tcp: TcpStream,
     session: &mut Session,
-) -> Option<Box<TlsStream<TcpStream>>> {
-    let Ok(Ok(tls)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(tcp)).await else {
-        session.end(Ending::Handshake);
-        return None;
-    };
-    let state = tls.get_ref().1;
-    if let Some(metrics) = &session.port.metrics {
-        match state.handshake_kind() {
-            Some(HandshakeKind::Resumed) => metrics.resumed_handshakes.inc(),
-            _ => metrics.full_handshakes.inc(),
-        }
-    }
-    session.certificate =
-        state.peer_certificates().and_then(|chain| chain.first().cloned().map(Arc::new));
-    session.touch();
-    Some(Box::new(tls))
+) -> Option<(Box<TlsStream>, Option<String>)> {
+    greet(&mut tcp, session).await?;
+    let (tls, name) = session.set_up(acceptor.accept(tcp)).await?;
+    session.shook_hands(tls.is_resumed());
+    session.certificate = tls.client_certificate().cloned().map(Arc::new);
+    session.establish();
+    Some((tls, name))
 }
 
-const MAX_CONNECTIONS: u64 = 4_000_000;
-/// For upstream queries, files and metrics.
-const RESERVED_DESCRIPTORS: usize = 2048;
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const BATCH: usize = 1024;
 /// Without descriptors, `accept` fails at once for as long as a client waits.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);

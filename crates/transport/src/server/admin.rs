@@ -7,9 +7,8 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Request, Response, StatusCode};
 use oblique_service::{Failure, Settings, metrics};
-use tokio::sync::Semaphore;
 
-use super::{HttpService, Listener, Server, Transport, text_response};
+use super::{HttpService, Limits, Listener, Server, Transport, text_response};
 
 impl Server {
     /// Serves `/metrics` and `/healthz`, if the settings ask for it. Call it last: an answer from
@@ -17,7 +16,9 @@ impl Server {
     pub fn admin(&self, settings: &Settings, flush: Option<Flush>) -> Result<(), Failure> {
         let Some(address) = settings.metrics else { return Ok(()) };
         // An allowance of its own, so that a full server can still be watched.
-        let server = Self { connections: Semaphore::new(MAX_CONNECTIONS).into(), ..self.clone() };
+        let mut limits = Limits::default().for_trusted_clients();
+        limits.max_connections = MAX_CONNECTIONS.try_into().ok();
+        let server = Self::with(limits, None, &self.shared.shutdown);
         server.http(&Listener::at(address), Transport::Admin, Arc::new(Admin(flush))).map(drop)
     }
 }

@@ -1,7 +1,7 @@
 //! What answers HTTP requests, whatever the version.
 
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
@@ -26,7 +26,12 @@ pub trait HttpService: Send + Sync + 'static {
         client: SocketAddr,
     ) -> impl Future<Output = Response<Bytes>> + Send;
 
-    /// The reply to a request whose body is too large, too slow or broken.
+    /// What takes over a TLS connection whose hello has that name.
+    fn site(&self, _name: &str) -> Option<Arc<dyn super::StreamingService>> {
+        None
+    }
+
+    /// The reply to a client over its rate, or a body that is too large, too slow or broken.
     fn reject(&self, status: StatusCode) -> Response<Bytes> {
         text_response(status, status.canonical_reason().unwrap_or_default())
     }
@@ -56,4 +61,8 @@ pub(super) fn declares_more_than(headers: &HeaderMap, limit: usize) -> bool {
     declared.is_some_and(|length: u64| length > limit as u64)
 }
 
-pub(super) const BODY_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) fn advertise_http3(headers: &mut HeaderMap, port: Option<u16>) {
+    if let Some(Ok(value)) = port.map(|port| format!("h3=\":{port}\"; ma=86400").try_into()) {
+        headers.insert(http::header::ALT_SVC, value);
+    }
+}

@@ -2,10 +2,12 @@
 
 use std::convert::Infallible;
 use std::future::poll_fn;
-use std::pin::pin;
+use std::io;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::task::Poll;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CONNECTION;
@@ -14,57 +16,65 @@ use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper::server::conn::http1::Builder;
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, ReadBuf};
 
 use super::HttpService;
-use super::http::{BODY_TIMEOUT, declares_more_than};
+use super::http::{advertise_http3, declares_more_than};
 use super::session::{Phase, Session};
 use crate::{MAX_HEADERS, Stream};
 
 pub(super) async fn serve<H: HttpService>(
     stream: impl Stream,
     session: &mut Session,
-    service: Arc<H>,
+    service: &H,
+    http3_port: Option<u16>,
 ) {
-    let (begun, finished) = (&AtomicU64::new(0), &AtomicU64::new(0));
-    let (peer, certificate) = (session.peer, &session.certificate.clone());
-    let last = session.port.settings.max_queries.map(u64::from);
-    let service = &*service;
-    let respond = hyper::service::service_fn(move |request: Request<Incoming>| async move {
-        let number = begun.fetch_add(1, Relaxed) + 1;
-        let (mut response, is_last) = match read_body(request, H::BODY_LIMIT).await {
-            Ok(mut request) => {
-                certificate.clone().map(|certificate| request.extensions_mut().insert(certificate));
-                let is_tunnel = request.method() == http::Method::CONNECT;
-                (service.respond(request, peer).await, Some(number) == last && !is_tunnel)
-            }
-            Err(status) => (service.reject(status), true),
-        };
-        if is_last {
+    let patience = session.port.limits.request_timeout.0;
+    let (session, is_busy, has_read) =
+        (&Mutex::new(session), &AtomicBool::new(false), &Arc::<AtomicBool>::default());
+    let respond = hyper::service::service_fn(move |mut request: Request<Incoming>| async move {
+        is_busy.store(true, Relaxed);
+        let is_tunnel = request.method() == http::Method::CONNECT;
+        let admitted = session.lock().admit_request(&mut request);
+        let (mut response, is_sound) =
+            match (read_body(request, H::BODY_LIMIT, patience).await, admitted) {
+                (Ok(request), Ok(client)) => (service.respond(request, client).await, true),
+                (Ok(_), Err(status)) => (service.reject(status), true),
+                (Err(status), _) => (service.reject(status), false),
+            };
+        let mut session = session.lock();
+        if !is_sound || session.is_closing() && !is_tunnel {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        finished.fetch_add(1, Relaxed);
+        advertise_http3(response.headers_mut(), http3_port.filter(|_| session.queries() == 1));
+        session.touch();
+        has_read.store(false, Relaxed);
+        is_busy.store(false, Relaxed);
         Ok::<_, Infallible>(response.map(Full::new))
     });
+    let (reader, writer) = tokio::io::split(stream);
+    let stream = tokio::io::join(Watched(reader, has_read.clone()), writer);
     let mut builder = Builder::new();
-    // Headers that dribble in meet the idle timeout, which only whole requests put off.
+    // The library's own deadline for headers would run while the connection is idle.
     builder.max_buf_size(MAX_HEADERS as usize).header_read_timeout(None).half_close(true);
     let mut connection =
         pin!(builder.serve_connection(TokioIo::new(stream), respond).with_upgrades());
 
-    let mut counted = 0;
     let mut is_closing = false;
     poll_fn(|cx| {
         loop {
-            let is_done = connection.as_mut().poll(cx).is_ready();
-            let answered = finished.load(Relaxed);
-            if answered > counted {
-                session.count_queries(answered - std::mem::replace(&mut counted, answered));
-                session.touch();
+            if connection.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(());
             }
-            match session.phase(begun.load(Relaxed) > answered, cx) {
-                _ if is_done => return Poll::Ready(()),
+            let (mut session, is_busy) = (session.lock(), is_busy.load(Relaxed));
+            if !is_busy && has_read.swap(false, Relaxed) {
+                session.expect_the_rest();
+            }
+            match session.phase(is_busy, cx) {
                 Phase::Over => return Poll::Ready(()),
-                Phase::Closing if !is_closing => {
+                // A busy one closes by its reply's header, which a tunnel's must not have.
+                Phase::Closing if !is_closing && !is_busy => {
                     is_closing = true;
                     connection.as_mut().graceful_shutdown();
                 }
@@ -75,12 +85,31 @@ pub(super) async fn serve<H: HttpService>(
     .await;
 }
 
-async fn read_body(request: Request<Incoming>, limit: usize) -> Result<Request<Bytes>, StatusCode> {
+/// Raises a flag when bytes come.
+struct Watched<R>(R, Arc<AtomicBool>);
+
+impl<R: AsyncRead + Unpin> AsyncRead for Watched<R> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let outcome = Pin::new(&mut self.0).poll_read(cx, buffer);
+        self.1.fetch_or(outcome.is_ready(), Relaxed);
+        outcome
+    }
+}
+
+async fn read_body(
+    request: Request<Incoming>,
+    limit: usize,
+    patience: Duration,
+) -> Result<Request<Bytes>, StatusCode> {
     let (head, body) = request.into_parts();
     if declares_more_than(&head.headers, limit) {
         return Err(StatusCode::PAYLOAD_TOO_LARGE);
     }
-    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
+    match tokio::time::timeout(patience, Limited::new(body, limit).collect()).await {
         Ok(Ok(body)) => Ok(Request::from_parts(head, body.to_bytes())),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(StatusCode::PAYLOAD_TOO_LARGE),
         Ok(Err(_)) => Err(StatusCode::BAD_REQUEST),

@@ -11,8 +11,10 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use oblique_wire::{Answer, Header, Query, Rejection, ReplyStyle};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadBuf};
+use tokio::time::Instant;
 
-use super::session::{Ending, Phase, Session};
+use super::metrics::Ending;
+use super::session::{Phase, Session};
 use super::{DnsService, Transport, split_frames};
 use crate::Stream;
 
@@ -44,7 +46,7 @@ struct Connection<'a, S> {
     partial: Vec<u8>,
     /// Answers that are ready together leave in one write.
     unsent: Vec<u8>,
-    lookups: FuturesUnordered<BoxFuture<'a, (Query, Answer)>>,
+    lookups: FuturesUnordered<BoxFuture<'a, (Query, Answer, Instant)>>,
     is_reading: bool,
 }
 
@@ -58,9 +60,10 @@ impl<S: Stream> Connection<'_, S> {
             let has_more = self.read(cx)?;
             self.is_reading &= phase == Phase::Open;
             let was_full = self.is_full();
-            while let Poll::Ready(Some((query, answer))) = self.lookups.poll_next_unpin(cx) {
-                self.reply(&query, &answer);
+            while let Poll::Ready(Some((query, answer, asked))) = self.lookups.poll_next_unpin(cx) {
+                self.reply(&query, &answer, asked);
             }
+            self.session.set_busy(!self.lookups.is_empty());
             ready!(self.write(cx))?;
             if !self.is_reading && self.lookups.is_empty() {
                 return Poll::Ready(Ok(()));
@@ -95,22 +98,25 @@ impl<S: Stream> Connection<'_, S> {
             }
             Poll::Ready(_) => {}
         }
-        let mut partial = std::mem::take(&mut self.partial);
-        split_frames(&mut partial, chunk.filled(), |message| self.take(message));
+        let (mut partial, now) = (std::mem::take(&mut self.partial), Instant::now());
+        split_frames(&mut partial, chunk.filled(), |message| self.take(message, now));
+        if !partial.is_empty() {
+            self.session.expect_the_rest();
+        }
         self.partial = partial;
         Ok(true)
     }
 
-    fn take(&mut self, message: &[u8]) {
-        self.session.count_queries(1);
+    fn take(&mut self, message: &[u8], now: Instant) {
+        let client = self.session.admit(now).then(|| self.session.peer.ip());
         match Query::parse(message) {
-            Ok(query) => match self.service.answer_now(&query.question, self.session.peer.ip()) {
-                Some(answer) => self.reply(&query, &answer),
+            Ok(query) => match self.service.settle(&query.question, client) {
+                Some(answer) => self.reply(&query, &answer, now),
                 None => {
                     let service = self.service;
                     self.lookups.push(Box::pin(async move {
                         let answer = service.answer(&query.question).await;
-                        (query, answer)
+                        (query, answer, now)
                     }));
                 }
             },
@@ -118,7 +124,7 @@ impl<S: Stream> Connection<'_, S> {
                 self.session
                     .port
                     .transport
-                    .count(Header::parse(&reply).unwrap_or_default().rcode());
+                    .count(Header::parse(&reply).unwrap_or_default().rcode(), now);
                 self.unsent.extend((reply.len() as u16).to_be_bytes());
                 self.unsent.extend(reply);
             }
@@ -126,9 +132,9 @@ impl<S: Stream> Connection<'_, S> {
         }
     }
 
-    fn reply(&mut self, query: &Query, answer: &Answer) {
+    fn reply(&mut self, query: &Query, answer: &Answer, asked: Instant) {
         let transport = self.session.port.transport;
-        transport.count(answer.rcode());
+        transport.count(answer.rcode(), asked);
         let style = match transport {
             Transport::Dot => ReplyStyle::Tls(self.session.keepalive()),
             _ => ReplyStyle::Tcp(self.session.keepalive()),

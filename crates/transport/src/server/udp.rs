@@ -3,40 +3,46 @@
 use std::io::{self, IoSliceMut};
 use std::sync::Arc;
 
-use oblique_service::Shutdown;
-use oblique_wire::{Answer, ExtendedError, Header, Query, Rejection, ReplyStyle};
+use arc_swap::ArcSwap;
+use oblique_wire::{Header, Query, Rejection, ReplyStyle};
 use quinn::udp::{RecvMeta, Transmit, UdpSocketState};
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
-use super::{DnsService, Transport};
+use super::dns::overloaded;
+use super::{DnsService, Port, Transport};
 
 pub(super) fn serve(
-    socket: UdpSocket,
+    socket: std::net::UdpSocket,
+    port: Arc<ArcSwap<Port>>,
     service: Arc<dyn DnsService>,
-    shutdown: &Shutdown,
 ) -> io::Result<()> {
-    let port = Port {
-        state: UdpSocketState::new((&socket).into())?,
+    let (socket, shutdown) = (UdpSocket::from_std(socket)?, port.load().shared.shutdown.clone());
+    let state = UdpSocketState::new((&socket).into())?;
+    let listener = Arc::new(Listener {
+        state,
         socket,
+        port,
         service,
         lookups: Semaphore::new(MAX_LOOKUPS).into(),
-        shutdown: shutdown.clone(),
-    };
-    shutdown.spawn_chore(Arc::new(port).run());
+    });
+    for _ in 0..tokio::runtime::Handle::current().metrics().num_workers().min(MAX_READERS) {
+        shutdown.spawn_chore(listener.clone().run());
+    }
     Ok(())
 }
 
-struct Port {
+struct Listener {
     socket: UdpSocket,
     state: UdpSocketState,
+    port: Arc<ArcSwap<Port>>,
     service: Arc<dyn DnsService>,
     lookups: Arc<Semaphore>,
-    shutdown: Shutdown,
 }
 
-impl Port {
+impl Listener {
     async fn run(self: Arc<Self>) {
         let mut space = vec![0; BATCH * SLOT];
         let mut senders = [RecvMeta::default(); BATCH];
@@ -49,47 +55,60 @@ impl Port {
             let Ok(count) = self.socket.async_io(Interest::READABLE, receive).await else {
                 continue;
             };
+            let (port, now) = (self.port.load(), Instant::now());
             for (slot, sender) in slots.iter().zip(&senders).take(count) {
                 for message in slot[..sender.len].chunks(sender.stride.max(1)) {
                     reply.clear();
-                    self.take(message, sender, &mut reply);
+                    self.take(&port, message, sender, now, &mut reply);
                 }
             }
         }
     }
 
-    fn take(self: &Arc<Self>, message: &[u8], sender: &RecvMeta, reply: &mut Vec<u8>) {
+    fn take(
+        self: &Arc<Self>,
+        port: &Port,
+        message: &[u8],
+        sender: &RecvMeta,
+        now: Instant,
+        reply: &mut Vec<u8>,
+    ) {
         let query = match Query::parse(message) {
             Ok(query) => query,
             Err(Rejection::NotAQuery) => return,
-            Err(Rejection::Reply(reply)) => return self.send(&reply, sender),
+            Err(Rejection::Reply(reply)) => return self.send(&reply, sender, now),
         };
-        let answer = match self.service.answer_now(&query.question, sender.addr.ip().to_canonical())
+        let address = sender.addr.ip().to_canonical();
+        // The source may be forged, so a client over its rate gets nothing at all.
+        if port
+            .shared
+            .clients
+            .get(address, &port.limits)
+            .is_some_and(|client| !client.admits(&port.limits, now))
         {
+            return;
+        }
+        let answer = match self.service.settle(&query.question, Some(address)) {
             Some(answer) => answer,
             None => match self.lookups.clone().try_acquire_owned() {
                 Ok(permit) => {
-                    let (port, sender) = (self.clone(), *sender);
-                    return self.shutdown.spawn(async move {
-                        let answer = port.service.answer(&query.question).await;
-                        port.send(&query.reply(&answer, ReplyStyle::Udp), &sender);
+                    let (listener, sender) = (self.clone(), *sender);
+                    return port.shared.shutdown.spawn(async move {
+                        let answer = listener.service.answer(&query.question).await;
+                        listener.send(&query.reply(&answer, ReplyStyle::Udp), &sender, now);
                         drop(permit);
                     });
                 }
-                Err(_) => {
-                    let busy =
-                        ExtendedError::new(ExtendedError::OTHER, "too many queries are waiting");
-                    Answer::failure(&query.question, busy)
-                }
+                Err(_) => overloaded(&query.question),
             },
         };
         query.write_reply(&answer, ReplyStyle::Udp, reply);
-        self.send(reply, sender);
+        self.send(reply, sender, now);
     }
 
     /// A reply that the kernel has no room for is dropped, as the network might drop it.
-    fn send(&self, reply: &[u8], to: &RecvMeta) {
-        Transport::Udp.count(Header::parse(reply).unwrap_or_default().rcode());
+    fn send(&self, reply: &[u8], to: &RecvMeta, asked: Instant) {
+        Transport::Udp.count(Header::parse(reply).unwrap_or_default().rcode(), asked);
         let transmit = Transmit {
             destination: to.addr,
             ecn: None,
@@ -105,3 +124,5 @@ const BATCH: usize = 16;
 /// The kernel may join one sender's datagrams up to this size. Untouched pages cost nothing.
 const SLOT: usize = 64 * 1024;
 const MAX_LOOKUPS: usize = 8192;
+/// More would only queue for the socket's lock.
+const MAX_READERS: usize = 8;

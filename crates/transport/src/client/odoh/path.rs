@@ -30,9 +30,7 @@ impl Path {
         if let Some(url) = proxy.iter().chain([&target]).find(|url| !url.scheme.is_http()) {
             return Err(Error::protocol(format_args!("{url} must start with https://")));
         }
-        let token = token.map(|token| HeaderValue::try_from(format!("Bearer {token}")));
-        let mut token = token.transpose().map_err(http::Error::from)?;
-        token.iter_mut().for_each(|token| token.set_sensitive(true));
+        let token = token.map(doh::bearer).transpose()?;
         let mut path = Self { proxy, target, query_uri: Uri::default(), token };
         path.query_uri = path.uri(path.target.path_or("/dns-query"))?;
         Ok(path)

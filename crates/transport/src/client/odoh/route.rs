@@ -100,6 +100,11 @@ impl Route {
         fetch.await
     }
 
+    /// Whether its key is fixed in the config.
+    pub fn is_pinned(&self) -> bool {
+        self.0.fetcher.is_pinned()
+    }
+
     /// Takes a key list that the caller has authenticated, unless the key is pinned.
     pub fn adopt(&self, list: Vec<PublicKey>, lifetime: Duration) -> Result<(), RouteError> {
         if !self.0.fetcher.is_pinned() {

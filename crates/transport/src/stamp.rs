@@ -5,24 +5,59 @@ use std::net::{IpAddr, SocketAddr};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
+use crate::{Scheme, ServerUrl};
+
 /// What a stamp says of a server.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Stamp {
-    pub(crate) role: Role,
-    pub(crate) url: String,
+pub struct Stamp {
+    /// What it does.
+    pub role: Role,
+    /// Where it is.
+    pub url: String,
     /// Where to dial, if the stamp spares us a look-up.
-    pub(crate) address: Option<IpAddr>,
+    pub address: Option<IpAddr>,
     /// SHA-256 of the signed part of a certificate; one must be in the server's chain.
-    pub(crate) certificate_hashes: Vec<[u8; 32]>,
-    pub(crate) validates: bool,
-    pub(crate) keeps_no_logs: bool,
-    pub(crate) does_not_filter: bool,
+    pub certificate_hashes: Vec<[u8; 32]>,
+    /// Whether it promises to keep no logs and filter nothing.
+    pub is_discreet: bool,
 }
+
+/// The stamp of one of our servers, which log no queries and filter none.
+pub fn stamp(role: Role, url: &ServerUrl, validates: bool) -> String {
+    let text = |text: &str| [&[text.len() as u8], text.as_bytes()].concat();
+    let kind = match (role, url.scheme) {
+        (Role::Proxy, _) => 0x85,
+        (Role::Target, _) => 0x05,
+        (Role::Server, Scheme::Tls) => 0x03,
+        (Role::Server, Scheme::Quic) => 0x04,
+        (Role::Server, _) => 0x02,
+    };
+    let mut bytes = vec![kind, DISCREET | u8::from(validates), 0, 0, 0, 0, 0, 0, 0];
+    if role != Role::Target {
+        bytes.extend(text(
+            &url.address
+                .map(|address| crate::Host::Address(address).to_string())
+                .unwrap_or_default(),
+        ));
+        // No certificate hashes, which a renewal could outdate.
+        bytes.push(0);
+    }
+    bytes.extend(text(&url.authority()));
+    if url.scheme.is_http() {
+        bytes.extend(text(&url.path));
+    }
+    format!("sdns://{}", URL_SAFE_NO_PAD.encode(bytes))
+}
+
+/// The bits for no logs and no filter.
+const DISCREET: u8 = 2 | 4;
 
 /// The part that an upstream plays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
+pub enum Role {
+    /// An ODoH relay.
     Proxy,
+    /// An ODoH target.
     Target,
     /// DoH, DoT or DoQ: encrypted, but not oblivious.
     Server,
@@ -30,7 +65,8 @@ pub(crate) enum Role {
 
 /// Why a stamp cannot be used.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum StampError {
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum StampError {
     #[error("the stamp is not `sdns://` and base64url")]
     Encoding,
     #[error("the stamp is cut short")]
@@ -90,9 +126,7 @@ impl std::str::FromStr for Stamp {
             url: format!("{scheme}://{host}{port}{path}"),
             address,
             certificate_hashes,
-            validates: properties & 1 != 0,
-            keeps_no_logs: properties & 2 != 0,
-            does_not_filter: properties & 4 != 0,
+            is_discreet: properties & DISCREET == DISCREET,
         })
     }
 }
@@ -143,12 +177,20 @@ mod tests {
         let target: Stamp = target.parse().unwrap();
         assert_eq!(target.role, Role::Target);
         assert_eq!(target.url, "https://odoh.cloudflare-dns.com/dns-query");
-        assert!(target.validates && target.keeps_no_logs && target.does_not_filter);
+        assert!(target.is_discreet);
+        assert_eq!(
+            super::stamp(Role::Target, &target.url.parse().unwrap(), true).parse(),
+            Ok(target)
+        );
 
         let relay = "sdns://hQcAAAAAAAAAAAASb2RvaC1yZWxheS5udW1hLnJzBi9yZWxheQ";
         let relay: Stamp = relay.parse().unwrap();
         assert_eq!((relay.role, relay.address), (Role::Proxy, None));
         assert_eq!(relay.url, "https://odoh-relay.numa.rs/relay");
+        assert!(
+            super::stamp(Role::Proxy, &relay.url.parse().unwrap(), true)
+                .ends_with("AAASb2RvaC1yZWxheS5udW1hLnJzBi9yZWxheQ")
+        );
     }
 
     #[test]
@@ -169,7 +211,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(53), ..Default::default() })]
         #[test]
         fn any_bytes_give_a_printable_url_or_an_error(
             kind in prop::sample::select(vec![2u8, 3, 4, 5, 0x85]),

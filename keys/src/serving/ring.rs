@@ -1,22 +1,29 @@
-//! ODoH keys that one target keeps in a file of its own, and rotates by itself.
+//! Keys that one machine keeps in a file of its own, and rotates by itself.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
-use oblique_odoh::KeyFamily;
 use oblique_service::{Context, Failure, Shutdown, Span, Throttle, files, unix_time};
+use oblique_transport::server;
 use serde::{Deserialize, Serialize};
 use zeroize::{Zeroize, ZeroizeOnDrop, Zeroizing};
 
-/// The `[odoh]` table.
+/// When a key is replaced. It is also the `[odoh]` table.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub(crate) struct Rotation {
-    rotate_every: Span,
+pub struct Rotation {
+    pub(crate) rotate_every: Span,
     /// How long a replaced key is still accepted.
-    overlap: Span,
+    pub(crate) overlap: Span,
+}
+
+impl Rotation {
+    /// Long, since a client cannot be told a new key within a handshake.
+    pub(crate) const ECH: Self =
+        Self { rotate_every: Span::seconds(30 * 86_400), overlap: Span::seconds(90 * 86_400) };
+    /// A ticket is good for twelve hours.
+    pub(crate) const TICKETS: Self =
+        Self { rotate_every: Span::seconds(6 * 3600), overlap: Span::seconds(12 * 3600) };
 }
 
 impl Default for Rotation {
@@ -25,16 +32,10 @@ impl Default for Rotation {
     }
 }
 
-/// The keys in use, the published one first.
-pub(crate) struct LiveKeys {
-    pub(crate) families: Vec<KeyFamily>,
-    /// How long clients may keep the published key.
-    pub(crate) max_age: u64,
-}
-
-pub(crate) struct Ring {
+/// The seeds in one file.
+pub struct Ring {
     path: PathBuf,
-    rotation: Rotation,
+    rotation: Option<Rotation>,
     /// Newest first. A key was replaced when the one before it was made.
     seeds: Vec<Seed>,
 }
@@ -53,17 +54,18 @@ struct Seed {
 }
 
 impl Ring {
-    /// Reads the keys in `folder`, if there are any. Writes nothing.
-    pub(crate) fn load(folder: &Path, rotation: Rotation) -> Result<Self, Failure> {
-        if rotation.rotate_every < Span::seconds(1)
-            || rotation.overlap.0 > rotation.rotate_every.0 * MAX_KEYS
-        {
+    /// Reads the keys, if there are any. Writes nothing.
+    pub fn load(path: PathBuf, rotation: Option<Rotation>) -> Result<Self, Failure> {
+        if rotation.is_some_and(|rotation| {
+            rotation.rotate_every < Span::seconds(1)
+                || rotation.overlap.0 > rotation.rotate_every.0 * MAX_KEYS
+        }) {
             let limits = format!(
-                "[odoh] rotate-every must be at least 1s, and overlap at most {MAX_KEYS} times it"
+                "rotate-every must be at least 1s, and overlap at most {MAX_KEYS} times it"
             );
             return Err(Failure::new(limits));
         }
-        let path = folder.join("odoh-keys.json");
+
         let seeds = match std::fs::read(&path).map(Zeroizing::new) {
             Ok(bytes) => {
                 files::from_versioned_json::<Stored>(&bytes, VERSION).context(path.display())?.keys
@@ -74,37 +76,43 @@ impl Ring {
         Ok(Self { path, rotation, seeds })
     }
 
-    /// Makes a key if one is due, and keeps doing so.
-    pub(crate) fn start(mut self, shutdown: &Shutdown) -> Result<Arc<ArcSwap<LiveKeys>>, Failure> {
+    /// For how many seconds clients may keep the published key.
+    pub fn max_age(&self) -> u64 {
+        self.rotation.map_or(u64::MAX, |rotation| rotation.overlap.0.as_secs() / 4).clamp(1, 3600)
+    }
+
+    /// Makes a key whenever one is due. Calls `take_up` with the seeds, newest first, now and after
+    /// each change.
+    pub fn start(
+        mut self,
+        shutdown: &Shutdown,
+        take_up: impl Fn(&[server::Seed]) + Send + 'static,
+    ) -> Result<(), Failure> {
         match self.advance(unix_time()) {
             Err(error) if self.seeds.is_empty() => return Err(error),
             _ => {}
         }
-        let live = Arc::new(ArcSwap::from_pointee(self.live()?));
-        let published = live.clone();
+        take_up(&self.secrets());
         shutdown.spawn_chore(async move {
             let warning = Throttle::new();
             loop {
                 tokio::time::sleep(Duration::from_millis(500)).await;
-                match self
-                    .advance(unix_time())
-                    .and_then(|changed| changed.then(|| self.live()).transpose())
-                {
-                    Ok(Some(keys)) => published.store(keys.into()),
+                match self.advance(unix_time()) {
+                    Ok(true) => take_up(&self.secrets()),
                     Err(error) if warning.is_due() => {
-                        tracing::error!(%error, "cannot rotate; keeping the ODoH key")
+                        tracing::error!(%error, "cannot rotate; keeping the key")
                     }
                     _ => {}
                 }
             }
         });
-        Ok(live)
+        Ok(())
     }
 
     /// Rotates and erases as the time calls for, on disk first, and says whether it did.
     fn advance(&mut self, now: u64) -> Result<bool, Failure> {
         let mut seeds = self.seeds.clone();
-        let period = self.rotation.rotate_every.0.as_secs();
+        let period = self.rotation.map_or(u64::MAX, |rotation| rotation.rotate_every.0.as_secs());
         // In either direction, so that a key made under a wrong clock does not live for years.
         let is_due = seeds.first().is_none_or(|newest| newest.created.abs_diff(now) >= period);
         if is_due {
@@ -112,7 +120,7 @@ impl Ring {
             aws_lc_rs::rand::fill(&mut fresh.seed)?;
             seeds.insert(0, fresh);
         }
-        let overlap = self.rotation.overlap.0.as_secs();
+        let overlap = self.rotation.map_or(u64::MAX, |rotation| rotation.overlap.0.as_secs());
         let successors =
             seeds.iter().take_while(|successor| successor.created.abs_diff(now) < overlap);
         seeds.truncate(1 + successors.count());
@@ -124,18 +132,13 @@ impl Ring {
         files::write_secret(&self.path, files::secret_json(&stored)?)?;
         self.seeds = stored.keys;
         if is_due {
-            tracing::info!("made a new ODoH key");
+            tracing::info!(file = %self.path.display(), "made a new key");
         }
         Ok(true)
     }
 
-    fn live(&self) -> Result<LiveKeys, Failure> {
-        let families = self
-            .seeds
-            .iter()
-            .map(|seed| KeyFamily::derive(&seed.seed))
-            .collect::<Result<_, _>>()?;
-        Ok(LiveKeys { families, max_age: (self.rotation.overlap.0.as_secs() / 4).clamp(1, 3600) })
+    fn secrets(&self) -> Vec<server::Seed> {
+        self.seeds.iter().map(|seed| seed.seed.into()).collect()
     }
 }
 
@@ -154,7 +157,9 @@ mod tests {
     fn keys_survive_restarts_rotate_daily_and_are_erased() {
         let folder = tempfile::tempdir().unwrap();
         let after_restart_at = |now| {
-            let mut ring = Ring::load(folder.path(), Rotation::default()).unwrap();
+            let mut ring =
+                Ring::load(folder.path().join("odoh-keys.json"), Some(Rotation::default()))
+                    .unwrap();
             ring.advance(now).unwrap();
             ring.seeds.iter().map(|seed| seed.seed).collect::<Vec<_>>()
         };
@@ -177,7 +182,10 @@ mod tests {
             ("{\"version\": 1, \"keys\": \"s3cret\"}", "damaged"),
         ] {
             std::fs::write(folder.path().join("odoh-keys.json"), text).unwrap();
-            let error = Ring::load(folder.path(), Rotation::default()).err().unwrap().to_string();
+            let error = Ring::load(folder.path().join("odoh-keys.json"), Some(Rotation::default()))
+                .err()
+                .unwrap()
+                .to_string();
             assert!(
                 error.contains("odoh-keys.json")
                     && error.contains(cause)

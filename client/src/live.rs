@@ -1,0 +1,119 @@
+//! Everything that a reload replaces, and the service that listeners hold.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use futures_util::future::BoxFuture;
+use oblique_resolver::{Resolver, Zones, stub_source};
+use oblique_service::{Failure, Shutdown, Throttle};
+
+use oblique_transport::server::DnsService;
+use oblique_wire::{Answer, ExtendedError, Question};
+
+use crate::config::Config;
+use crate::local::LocalRules;
+use crate::plain::{Bypass, Fallback};
+use crate::routes::Routes;
+
+/// A stub that is ready to answer.
+pub struct Live {
+    pub(crate) config: Config,
+    pub(crate) routes: Arc<Routes>,
+    pub(crate) resolver: Resolver,
+    rules: LocalRules,
+    chores: Shutdown,
+}
+
+impl Live {
+    pub(crate) fn new(config: Config) -> Result<Self, Failure> {
+        let (routes, dialer) = (Arc::new(Routes::new(&config)?), config.dialer()?);
+        let source = Fallback::wrap(routes.clone(), &config, &dialer);
+        let source = stub_source(
+            source,
+            &config.rule,
+            (&config.cache, &config.dnssec),
+            (&dialer, &config.tls_options()?),
+        )?;
+        let resolver = Resolver::new(
+            Zones::default(),
+            Bypass::wrap(source, &config, &dialer),
+            &config.cache,
+            DEADLINE,
+        )?;
+        Ok(Self {
+            rules: LocalRules::load(&config)?,
+            config,
+            routes,
+            resolver,
+            chores: Shutdown::default(),
+        })
+    }
+}
+
+/// A stub that has started.
+pub struct Stub(pub(crate) ArcSwap<Live>);
+
+impl Stub {
+    pub(crate) fn start(live: Live) -> Result<Arc<Self>, Failure> {
+        let stub = Arc::new(Self(ArcSwap::from_pointee(live)));
+        stub.start_chores(&stub.0.load())?;
+        Ok(stub)
+    }
+
+    /// Queries in flight finish on the old one.
+    pub(crate) fn replace(self: &Arc<Self>, live: Live) -> Result<(), Failure> {
+        self.start_chores(&live)?;
+        let old = self.0.swap(live.into());
+        tokio::spawn(async move { old.chores.drain(Duration::ZERO).await });
+        Ok(())
+    }
+
+    fn start_chores(self: &Arc<Self>, live: &Live) -> Result<(), Failure> {
+        live.routes.tend(&live.config, &live.chores)?;
+        let (stub, config) = (self.clone(), live.config.clone());
+        live.chores.spawn_chore(async move {
+            let warning = Throttle::new();
+            while !config.list.is_empty() {
+                let renewed = async {
+                    if crate::lists::refresh(&config).await? {
+                        let config = config.clone();
+                        stub.replace(tokio::task::spawn_blocking(|| Live::new(config)).await??)?;
+                    }
+                    Ok::<_, Failure>(())
+                };
+                let outcome = renewed.await;
+                if let Err(error) = &outcome
+                    && warning.is_due()
+                {
+                    tracing::warn!(%error, "cannot refresh a list of servers");
+                }
+                let is_stuck = stub.0.load().routes.ways().is_empty();
+                tokio::time::sleep(Duration::from_secs(if is_stuck { 2 } else { 600 })).await;
+            }
+        });
+        Ok(())
+    }
+}
+
+impl DnsService for Stub {
+    fn answer_now(&self, question: &Question, client: IpAddr) -> Option<Answer> {
+        let live = self.0.load();
+        if !live.config.allow_clients.admit(client) {
+            return Some(Answer::refusal(
+                question,
+                ExtendedError::new(ExtendedError::PROHIBITED, ""),
+            ));
+        }
+        live.rules.answer(question).or_else(|| live.resolver.resolve_now(question))
+    }
+
+    fn answer<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Answer> {
+        let resolver = self.0.load().resolver.clone();
+        Box::pin(async move { resolver.resolve_slowly(question).await })
+    }
+}
+
+/// Just over the routes' own, whose error names the hop.
+const DEADLINE: Duration = Duration::from_millis(2850);

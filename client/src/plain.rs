@@ -1,0 +1,139 @@
+//! The two ways in which the operator may let a name leave unencrypted.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, select_ok};
+use oblique_resolver::{Name, Source};
+use oblique_service::metrics::{IntCounterVec, counters};
+use oblique_transport::client::{Dialer, Lookup, ask_plain};
+use oblique_wire::{Answer, ExtendedError, Header, QueryStyle, Question};
+use tokio::time::{sleep, timeout};
+
+use crate::config::Config;
+use crate::routes::Routes;
+
+/// For named zones, such as those of time servers, which must resolve while TLS and DNSSEC cannot.
+pub(crate) struct Bypass {
+    zones: Vec<Name>,
+    servers: Lookup,
+    others: Arc<dyn Source>,
+}
+
+/// For every name, while no route works.
+pub(crate) struct Fallback {
+    routes: Arc<Routes>,
+    servers: Lookup,
+    is_active: AtomicBool,
+}
+
+impl Bypass {
+    pub(crate) fn wrap(
+        others: Arc<dyn Source>,
+        config: &Config,
+        dialer: &Dialer,
+    ) -> Arc<dyn Source> {
+        for reason in ["bypass", "fallback"] {
+            SENT.with_label_values(&[reason]);
+        }
+        Arc::new(Self {
+            zones: config.plain.bypass.clone(),
+            servers: dialer.lookup.clone(),
+            others,
+        })
+    }
+}
+
+impl Source for Bypass {
+    fn lookup<'a>(
+        &'a self,
+        question: &'a Question,
+    ) -> BoxFuture<'a, Result<Answer, ExtendedError>> {
+        match question.suffixes().any(|suffix| self.zones.iter().any(|zone| zone.wire() == suffix))
+        {
+            true => Box::pin(ask_in_the_clear(&self.servers, question, "bypass")),
+            false => self.others.lookup(question),
+        }
+    }
+
+    fn flush(&self, name: &Name) {
+        self.others.flush(name);
+    }
+}
+
+impl Fallback {
+    pub(crate) fn wrap(routes: Arc<Routes>, config: &Config, dialer: &Dialer) -> Arc<dyn Source> {
+        match config.plain.fallback {
+            true => {
+                Arc::new(Self { routes, servers: dialer.lookup.clone(), is_active: false.into() })
+            }
+            false => routes,
+        }
+    }
+
+    /// Only a route that is known to be down sends a name out; the routes' probes end that.
+    async fn ask(&self, question: &Question) -> Result<Answer, ExtendedError> {
+        if !self.routes.are_all_down() {
+            match self.routes.lookup(question).await {
+                Err(_) if self.routes.are_all_down() => {}
+                outcome => {
+                    if outcome.is_ok() && self.is_active.swap(false, Relaxed) {
+                        tracing::info!("encrypted DNS works again; the fallback has ended");
+                    }
+                    return outcome;
+                }
+            }
+        }
+        self.routes.note_use();
+        if !self.is_active.swap(true, Relaxed) {
+            tracing::warn!(
+                "no route works; falling back to plain DNS, which anyone on the path can read"
+            );
+        }
+        ask_in_the_clear(&self.servers, question, "fallback").await
+    }
+}
+
+impl Source for Fallback {
+    fn lookup<'a>(
+        &'a self,
+        question: &'a Question,
+    ) -> BoxFuture<'a, Result<Answer, ExtendedError>> {
+        Box::pin(self.ask(question))
+    }
+}
+
+/// Anyone could have forged the answer, so it is not marked as validated or kept for long.
+async fn ask_in_the_clear(
+    servers: &Lookup,
+    question: &Question,
+    reason: &str,
+) -> Result<Answer, ExtendedError> {
+    let (servers, failure) = (
+        servers.servers(),
+        ExtendedError::new(ExtendedError::NETWORK_ERROR, "no plain DNS server answers"),
+    );
+    if servers.is_empty() {
+        return Err(failure);
+    }
+    SENT.with_label_values(&[reason]).inc();
+    let attempts = (0..).zip(servers.into_iter().take(4)).map(|(turn, server)| {
+        Box::pin(async move {
+            sleep(Duration::from_millis(300) * turn).await;
+            ask_plain(server, question, QueryStyle::BARE).await
+        })
+    });
+    let Ok(Ok((mut answer, _))) = timeout(Duration::from_millis(2500), select_ok(attempts)).await
+    else {
+        return Err(failure);
+    };
+    answer.age(answer.lifetime().unwrap_or(0).saturating_sub(10));
+    Header { flags: answer.header().flags & !Header::AD, ..answer.header() }
+        .write_over(&mut answer.message);
+    Ok(answer)
+}
+
+static SENT: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counters("oblique_plain_queries_total", "Queries that left unencrypted.", &["reason"])
+});

@@ -1,0 +1,45 @@
+use oblique_keys::serving::{AcmeSettings, EchSettings, Tables};
+use oblique_service::Settings;
+use oblique_service::config::ConfigPath;
+use oblique_transport::server::{CertificateFiles, Limits, Listener, Listeners};
+use serde::Deserialize;
+
+use crate::front::SiteSettings;
+use crate::targets::Policy;
+
+/// The proxy's config file.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Config {
+    pub(crate) name: Option<String>,
+    pub(crate) state_dir: Option<ConfigPath>,
+    pub(crate) tokens: Option<ConfigPath>,
+    pub(crate) record_hook: Option<ConfigPath>,
+    pub(crate) https: Listener,
+    pub(crate) http3: Listener,
+    pub(crate) http: Listener,
+    pub(crate) limits: Limits,
+    pub(crate) tls: CertificateFiles,
+    pub(crate) acme: AcmeSettings,
+    ech: Option<EchSettings>,
+    pub(crate) keys: Option<oblique_keys::Settings>,
+    pub(crate) targets: Policy,
+    pub(crate) site: Vec<SiteSettings>,
+    pub(crate) service: Settings,
+}
+
+impl Config {
+    pub(crate) fn listeners(&self) -> Listeners<'_> {
+        Listeners { tcp: vec![&self.https, &self.http], udp: vec![&self.http3] }
+    }
+
+    pub(crate) fn key_tables(&self) -> Tables {
+        Tables {
+            tls: self.tls.clone(),
+            acme: self.acme.clone(),
+            ech: self.ech.clone(),
+            keys: self.keys.clone(),
+            state_dir: self.state_dir.as_deref().map(Into::into),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The JSON API, in the shape that Google and Cloudflare give it.
+
+use std::net::IpAddr;
+
+use bytes::Bytes;
+use hickory_proto::op::Message;
+use hickory_proto::rr::{Name, RData, Record, RecordType};
+use http::header::{ACCEPT, ACCESS_CONTROL_ALLOW_ORIGIN};
+use http::{HeaderValue, Request, Response, StatusCode};
+use oblique_transport::server::{Doh, parameter, typed_response};
+use oblique_wire::{Answer, Header, Question, Rcode};
+use serde_json::{Value, json};
+
+pub(crate) const PATH: &str = "/resolve";
+
+/// Whether a GET at the DoH path is for this API.
+pub(crate) fn is_wanted(request: &Request<Bytes>) -> bool {
+    request.uri().query().is_some_and(|query| !query.starts_with("dns="))
+        && parameter(request, "name").is_some()
+        && parameter(request, "dns").is_none()
+}
+
+pub(crate) async fn respond(
+    doh: &Doh,
+    request: &Request<Bytes>,
+    client: IpAddr,
+) -> Response<Bytes> {
+    let started = tokio::time::Instant::now();
+    let (status, body, lifetime) = match question(request) {
+        Ok(question) => {
+            let answer = doh.service.resolve(&question, client).await;
+            Doh::transport(request).count(answer.rcode(), started);
+            let lifetime = answer.lifetime().filter(|_| answer.rcode() != Rcode::SERVFAIL);
+            (StatusCode::OK, render(&question, &answer), Some(lifetime.unwrap_or(0).into()))
+        }
+        Err(error) => (StatusCode::BAD_REQUEST, json!({"error": error}), None),
+    };
+    let accept = request.headers().get(ACCEPT).and_then(|accept| accept.to_str().ok());
+    let media_type = if accept.is_some_and(|accept| accept.contains(MEDIA_TYPE)) {
+        MEDIA_TYPE
+    } else {
+        "application/json"
+    };
+    let mut response = typed_response(body.to_string().into(), media_type, lifetime);
+    *response.status_mut() = status;
+    response.headers_mut().insert(ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
+    response
+}
+
+fn question(request: &Request<Bytes>) -> Result<Question, &'static str> {
+    let name = parameter(request, "name").filter(|name| !name.is_empty()).ok_or("give a name")?;
+    let name = if name.is_ascii() { Name::from_ascii(name) } else { Name::from_utf8(name) }
+        .map_err(|_| "the name is not a DNS name")?;
+    let rtype = parameter(request, "type")
+        .filter(|rtype| !rtype.is_empty())
+        .map_or("A".into(), |rtype| rtype.to_ascii_uppercase());
+    let number = rtype
+        .trim_start_matches("TYPE")
+        .parse()
+        .ok()
+        .or_else(|| rtype.parse::<RecordType>().ok().map(u16::from));
+    let flag = |name| match parameter(request, name).as_deref() {
+        None | Some("0" | "false") => Ok(false),
+        Some("" | "1" | "true") => Ok(true),
+        Some(_) => Err("`do` and `cd` are true or false"),
+    };
+    let mut question =
+        Question::new(&name, number.ok_or("the type is not a record type or its number")?);
+    (question.dnssec_ok, question.checking_disabled) = (flag("do")?, flag("cd")?);
+    Ok(question)
+}
+
+fn render(question: &Question, answer: &Answer) -> Value {
+    let Ok(message) = Message::from_vec(&answer.message) else {
+        return render(question, &Answer::empty(question, Rcode::SERVFAIL));
+    };
+    let mut body = json!({
+        "Status": answer.rcode().0,
+        "TC": false,
+        "RD": true,
+        "RA": true,
+        "AD": answer.header().has(Header::AD),
+        "CD": question.checking_disabled,
+        "Question": [{"name": question.name().to_ascii(), "type": question.qtype}],
+    });
+    for (title, records) in [
+        ("Answer", &message.answers),
+        ("Authority", &message.authorities),
+        ("Additional", &message.additionals),
+    ] {
+        if !records.is_empty() {
+            body[title] = records.iter().map(record).collect();
+        }
+    }
+    if let Some(error) = &answer.error {
+        body["Comment"] = format!("EDE({}): {}", error.code, error.text).into();
+    }
+    body
+}
+
+fn record(record: &Record) -> Value {
+    let escape = |byte: &u8| match byte {
+        b'"' | b'\\' => format!("\\{}", char::from(*byte)),
+        b' '..=b'~' => char::from(*byte).into(),
+        _ => format!("\\{byte:03}"),
+    };
+    let data = match &record.data {
+        RData::TXT(text) => text
+            .txt_data
+            .iter()
+            .map(|part| format!("\"{}\"", part.iter().map(escape).collect::<String>()))
+            .collect::<Vec<_>>()
+            .join(" "),
+        RData::Unknown { rdata, .. } => {
+            format!("\\# {} {}", rdata.anything.len(), hex::encode(&rdata.anything))
+        }
+        other => other.to_string(),
+    };
+    json!({"name": record.name.to_ascii(), "type": u16::from(record.record_type()), "TTL": record.ttl, "data": data})
+}
+
+const MEDIA_TYPE: &str = "application/dns-json";
