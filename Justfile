@@ -34,6 +34,23 @@ bench *sections:
     cd "${OBLIQUE_SHARED:-../shared}/abe-oracle" && go mod download
     tests/isolated cargo bench --offline --bench peers -- {{ sections }}
 
+# Overload, abuse, outages and a ten-minute soak; see docs/stress.md for the sections
+stress *sections:
+    cargo bench --no-run --bench stress
+    tests/isolated cargo bench --offline --bench stress -- {{ sections }}
+
+# Fuzz each parser, or those named, with cargo-fuzz
+fuzz seconds="300" *targets:
+    .fuzz/run {{ seconds }} {{ targets }}
+
+# A tarball and a .deb, in .build/dist
+package:
+    packaging/build
+
+# A small, statically linked stub for x86_64 or aarch64, in .build/dist
+static machine=arch():
+    packaging/static {{ machine }}
+
 # Replay a folder of Deckard scenarios against the resolver
 scenarios dir:
     @OBLIQUE_SCENARIOS="$(cd {{ quote(invocation_directory()) }} && realpath {{ quote(dir) }})" cargo test --quiet --test interop-scenarios

@@ -64,35 +64,31 @@ fn remote_signing(card: &mut Scorecard, site: &Site) {
     for thread in std::fs::read_dir(format!("/proc/{}/task", holder.pid())).unwrap() {
         stdout(site.command("renice -n 19 -p").arg(thread.unwrap().file_name()));
     }
-    let local_p99 = || {
+    let local_p99 = |scheme| {
         let run = load_test(
             site,
-            &format!("run -s tls://{} {COMMON} -q 1 --think 1ms -l 9", outsider.dot),
+            &format!("run -s {scheme}://{} {COMMON} -q 1 --think 1ms -l 9", outsider.dot),
         );
         number(&run, "/lanes/0/timings/later_query/p99_ms")
     };
-    let quiet = local_p99();
-    // The first crowd takes all of the target's core, and the second about half.
-    for (handshakes, is_judged) in [(1000, true), (100, false)] {
+
+    for (scheme, handshakes) in [("tls", 100), ("tls", 1000), ("quic", 100), ("quic", 1000)] {
         let crowd = format!(
-            "nice -n 19 '{}' run -s tls://{} {COMMON} --queries-per-connection 1 -c {handshakes} -l 8 --json",
+            "nice -n 19 '{}' run -s {scheme}://{} {COMMON} --queries-per-connection 1 -c {handshakes} -l 8 --json",
             program("oblique-loadtest").get_program().display(),
             outsider.dot
         );
+        let quiet = local_p99(scheme);
         let (loaded, (json, _)) = std::thread::scope(|scope| {
-            let probe = scope.spawn(local_p99);
+            let probe = scope.spawn(|| local_p99(scheme));
             sleep_ms(1000);
             let crowd = on_other_core(site, &crowd);
             (probe.join().unwrap(), crowd)
         });
         let figures = format!(
-            "local p99: {quiet:.2} ms, and {loaded:.2} with {handshakes} handshakes in flight to a holder 175 ms away"
+            "{scheme}: local p99 {quiet:.2} ms, and {loaded:.2} with {handshakes} handshakes in flight to a holder 175 ms away"
         );
-        if is_judged {
-            card.check(loaded - quiet < 2.0, format_args!("{figures} (under 2 more)"));
-        } else {
-            println!("        {figures}");
-        }
+        card.check(loaded - quiet < 2.0, format_args!("{figures} (under 2 more)"));
         let run = serde_json::from_str(&json).unwrap();
         let (rate, median) = (
             number(&run, "/total/answered") / number(&run, "/seconds"),

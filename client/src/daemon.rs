@@ -54,6 +54,7 @@ pub struct Args {
 }
 
 impl Daemon for Args {
+    const ROLE: &str = "client";
     type Config = Config;
     type Prepared = Live;
     type Running = (Arc<Stub>, Server);

@@ -19,3 +19,12 @@ fn seeded() -> proptest::test_runner::Config {
         ..Default::default()
     }
 }
+
+/// Reads `bytes` as each kind of list that a user may give.
+#[cfg(fuzzing)]
+pub fn fuzz(bytes: &[u8]) {
+    local::fuzz(bytes);
+    let text = String::from_utf8_lossy(bytes);
+    assert!(lists::entries(&text).all(|(_, address)| address.role().is_some()));
+    let _ = config::stubby::convert(&text, "stubby.yml".as_ref());
+}

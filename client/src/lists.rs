@@ -81,7 +81,7 @@ pub(crate) async fn refresh(config: &Config) -> Result<bool, Failure> {
 }
 
 /// The stamps that can be used, each with the heading above it.
-fn entries(text: &str) -> impl Iterator<Item = (&str, Address)> {
+pub(crate) fn entries(text: &str) -> impl Iterator<Item = (&str, Address)> {
     let mut name = "";
     text.lines().map(str::trim).filter_map(move |line| {
         name = line.strip_prefix("## ").map_or(name, str::trim);

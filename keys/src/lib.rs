@@ -8,6 +8,8 @@ mod agent;
 mod authority;
 pub mod cli;
 mod crypto;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod language;
 mod records;
 mod service_key;

@@ -55,6 +55,7 @@ pub struct Running {
 }
 
 impl Daemon for Args {
+    const ROLE: &str = "proxy";
     type Config = Config;
     type Prepared = Prepared;
     type Running = Running;

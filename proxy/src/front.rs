@@ -202,7 +202,7 @@ impl tower_service::Service<Uri> for Dial {
 }
 
 /// With no label for the site, which would undo ECH for whoever reads the metrics.
-static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+pub(crate) static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counters("oblique_site_requests_total", "Requests for fronted sites.", &["status"])
 });
 

@@ -107,6 +107,7 @@ impl HttpService for Relay {
 impl Relay {
     pub(crate) fn new(live: Live) -> Self {
         std::sync::LazyLock::force(&RELAYED);
+        crate::front::REQUESTS.with_label_values(&["2xx"]);
         Self {
             live: ArcSwap::from_pointee(live),
             tunnels: Tunnels::new(),

@@ -265,6 +265,48 @@ mod tests {
         }
     }
 
+    proptest::proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn the_fast_path_gives_what_the_full_parser_would(
+            name in "([a-cA-C]{1,3}\\.){1,3}",
+            records in proptest::collection::vec((0..3, "([a-c]{1,3}\\.){1,3}", 0..3, 100u32..80_000), 0..9),
+            id: u16,
+            age in 0u32..100,
+            has_edns: bool,
+        ) {
+            use hickory_proto::op::{Edns, Message, MessageType, Query};
+            use hickory_proto::rr::rdata::{CNAME, MX, TXT};
+            use hickory_proto::rr::{Name, RData, Record, RecordType};
+
+            let mut query = Message::query();
+            query.add_query(Query::query(Name::from_ascii(&name).unwrap(), RecordType::MX));
+            (query.metadata.id, query.edns) = (id, has_edns.then(Edns::new));
+            let reply = |age: u32| {
+                let mut reply = query.clone();
+                (reply.metadata.message_type, reply.metadata.recursion_available) = (MessageType::Response, true);
+                for (section, other, kind, ttl) in [(0, name.clone(), 0, 100)].iter().chain(&records) {
+                    let other = Name::from_ascii(other).unwrap();
+                    let data = [RData::MX(MX::new(1, other.clone())), RData::CNAME(CNAME(other.clone())), RData::TXT(TXT::try_new(vec![name.clone()]).unwrap())];
+                    [&mut reply.answers, &mut reply.authorities, &mut reply.additionals][*section as usize].push(Record::from_rdata(other, ttl - age, data[*kind as usize].clone()));
+                }
+                reply
+            };
+            let (cache, start) = (Cache::new(&CacheSettings::default()).unwrap(), Instant::now());
+            let ours = oblique_wire::Query::parse(&query.to_vec().unwrap()).unwrap();
+            cache.store(&ours.question, Answer::from_reply(reply(0).to_vec().unwrap(), &ours.question).unwrap(), start);
+            let hit = cache.get(&ours.question, later(start, age.into())).unwrap();
+            let fast = Message::from_vec(&ours.reply(&hit.answer, oblique_wire::ReplyStyle::Encrypted)).unwrap();
+
+            // Records compare equal whatever their TTLs.
+            let parts = |message: Message| {
+                let sections = [message.answers, message.authorities, message.additionals].map(|records| records.into_iter().map(|record| (record.ttl, record)).collect::<Vec<_>>());
+                (message.metadata, message.queries[0].name().to_ascii(), message.edns.is_some(), sections)
+            };
+            proptest::prop_assert_eq!(parts(fast), parts(reply(age)));
+        }
+    }
+
     #[test]
     fn floor_and_ceiling_apply() {
         let floor = CacheSettings { min_ttl: Span::seconds(900), ..Default::default() };

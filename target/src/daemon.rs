@@ -63,6 +63,7 @@ pub struct Running {
 }
 
 impl Daemon for Args {
+    const ROLE: &str = "target";
     type Config = Config;
     type Prepared = Prepared;
     type Running = Running;

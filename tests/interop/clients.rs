@@ -1,8 +1,11 @@
 //! Other people's clients against our target.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use oblique_testkit::browsers::chromium;
 use oblique_testkit::dns::{self, Message, query, summary};
-use oblique_testkit::{Process, Site, assert_has, free_address, peers, stdout};
+use oblique_testkit::{
+    Process, Site, assert_has, eventually, free_address, output, peers, project, stdout,
+};
 
 #[test]
 fn kdig_and_dig_speak_dot_and_doh() {
@@ -21,6 +24,58 @@ fn kdig_and_dig_speak_dot_and_doh() {
         stdout(&mut site.command(&format!("dig @127.0.0.1 -p {dot} +tls +keepalive www.z.test"))),
         "KEEPALIVE: 30.0"
     );
+}
+
+#[test]
+fn kdig_aioquic_and_chromium_speak_quic_even_when_the_signature_comes_from_elsewhere() {
+    let site = Site::default();
+    for command in [
+        "init --min-sites 1",
+        "issue de region=EU",
+        "issue us region=NA",
+        "generate odoh --kind odoh --preset eu",
+        "import tls --file server.key --preset eu",
+    ] {
+        site.keys(command);
+    }
+    let targets = ["de", "us"].map(|machine| site.fleet_target(machine, ""));
+    eventually("a holder", || {
+        dns::dot(targets[1].dot, &site.pki.client("dot")).ask("www.z.test") != "closed"
+    });
+    for target in &targets {
+        let (doh3, doq) = (target.address.port(), target.dot.port());
+        let kdig = format!(
+            "kdig @127.0.0.1 -p {doq} +quic +tls-ca=ca.pem +tls-hostname=localhost +padding=128 www.z.test"
+        );
+        assert_has!(stdout(&mut site.command(&kdig)), "NOERROR", "192.0.2.1", "468");
+
+        let aioquic = |protocol: &str, port: u16, id| {
+            let mut message = query("www.z.test", "A");
+            message.metadata.id = id;
+            let script = project().join("tests/interop/quic_client.py");
+            let (_, reply, _) = output(site.command("python3 -B").arg(script).args([
+                protocol,
+                &port.to_string(),
+                &hex::encode(message.to_vec().unwrap()),
+            ]));
+            Message::from_vec(&hex::decode(reply).unwrap()).ok().map(|reply| summary(&reply))
+        };
+        assert_eq!(
+            [aioquic("doq", doq, 0), aioquic("h3", doh3, 0)].map(Option::unwrap),
+            ["NoError 192.0.2.1"; 2]
+        );
+        assert_eq!(aioquic("doq", doq, 7), None, "RFC 9250 forbids any ID but 0");
+
+        let browser = chromium(
+            &site,
+            &["ca.pem"],
+            None,
+            &format!("--origin-to-force-quic-on=localhost:{doh3}"),
+            &target.url("/resolve?name=www.z.test"),
+        );
+        eventually("Chromium's page", || browser.log().contains("192.0.2.1"));
+        assert_eq!(target.metric("oblique_queries_total doh3"), 2.0);
+    }
 }
 
 #[test]

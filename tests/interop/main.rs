@@ -1,7 +1,12 @@
 //! Oblique against programs that we did not write. Run by `just interop`, in a network namespace.
 
+mod acme;
 mod clients;
+mod ech;
 mod fleet;
+mod hosting;
 mod load;
 mod recursion;
+mod stub;
+mod watching;
 mod whole_path;

@@ -117,8 +117,8 @@ fn a_signature_from_elsewhere_serves_quic_ech_and_a_retried_hello() {
 
     let mut provider = rustls::crypto::aws_lc_rs::default_provider();
     provider.kx_groups = vec![
-        rustls::crypto::aws_lc_rs::kx_group::MLKEM768,
-        rustls::crypto::aws_lc_rs::kx_group::X25519,
+        rustls::crypto::aws_lc_rs::kx_group::SECP256R1,
+        rustls::crypto::aws_lc_rs::kx_group::X25519MLKEM768,
     ];
     let mut connection =
         dns::dot(us.dot, &site.pki.client_with("dot", provider, &[&version::TLS13]));
@@ -126,7 +126,7 @@ fn a_signature_from_elsewhere_serves_quic_ech_and_a_retried_hello() {
     let session = &connection.0.conn;
     assert_eq!(
         (session.handshake_kind(), session.negotiated_key_exchange_group().unwrap().name()),
-        (Some(HandshakeKind::FullWithHelloRetryRequest), NamedGroup::X25519)
+        (Some(HandshakeKind::FullWithHelloRetryRequest), NamedGroup::X25519MLKEM768)
     );
 }
 

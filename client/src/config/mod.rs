@@ -1,6 +1,6 @@
 //! The stub's config file.
 
-mod stubby;
+pub(crate) mod stubby;
 mod upstream;
 
 use std::net::SocketAddr;

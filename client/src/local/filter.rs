@@ -44,7 +44,7 @@ impl Filter {
     }
 
     /// A hosts line names hosts exactly; a plain domain or `||domain^` takes its subdomains too.
-    fn add(&mut self, line: &str, allows: bool) -> Option<()> {
+    pub(super) fn add(&mut self, line: &str, allows: bool) -> Option<()> {
         // A `#` straight after a name starts a browser's rule about the page, and no comment.
         let words = line
             .split(|c: char| c.is_whitespace() || c == ',')

@@ -123,6 +123,20 @@ fn read_list(path: &Path, mut take: impl FnMut(&str) -> bool) -> Result<(), Fail
     Ok(())
 }
 
+#[cfg(fuzzing)]
+pub(crate) fn fuzz(bytes: &[u8]) {
+    let mut rules = LocalRules { hosts: HashMap::new(), filter: Filter::default() };
+    let _ =
+        lines::for_each(bytes, |_, line| _ = (rules.add_host(line), rules.filter.add(line, false)));
+    for question in
+        rules.hosts.keys().filter_map(|name| Question::from_wire_name(name.wire(), 1).ok())
+    {
+        assert!(rules.answer(&question).is_some_and(
+            |answer| answer.records().count() == usize::from(answer.header().counts[1])
+        ));
+    }
+}
+
 static BLOCKED: LazyLock<IntCounter> = LazyLock::new(|| {
     counters("oblique_blocked_queries_total", "Queries that a block list stopped.", &[])
         .with_label_values::<&str>(&[])

@@ -20,6 +20,8 @@ use crate::{
 
 /// A daemon's command line, and how to start from it.
 pub trait Daemon {
+    /// Its name in metrics.
+    const ROLE: &str;
     /// The contents of its config file.
     type Config: DeserializeOwned + Default + Send + 'static;
     /// Everything loaded and checked, with nothing yet bound or written.
@@ -195,6 +197,9 @@ async fn serve<D: Daemon + 'static>(
     let shutdown = Shutdown::default();
     crate::process::sample();
     IS_CURRENT.set(1);
+    gauges("oblique_info", "Which daemon this is.", &["role", "version"])
+        .with_label_values(&[D::ROLE, env!("CARGO_PKG_VERSION")])
+        .set(1);
     let running = D::start(prepared, &shutdown).await?;
     sockets::close_spare();
     tracing::info!(pid = std::process::id(), "ready");

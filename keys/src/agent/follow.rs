@@ -197,6 +197,13 @@ impl Follower {
             view.keys.iter().filter_map(|(key, record)| Some((key, record.current()?)))
         {
             AGE.with_label_values(&[key]).set(now.saturating_sub(current.created) as i64);
+            if let Some((schedule, published)) =
+                view.manifest.keys[key].rotation.zip(current.published)
+            {
+                metrics::EXPIRY
+                    .with_label_values(&[key])
+                    .set(published.saturating_add(schedule.every) as i64);
+            }
         }
         let has_changed =
             |old: &State| old.view.accepted != view.accepted || old.holdings != holdings;

@@ -3,7 +3,7 @@
 mod follow;
 mod issuance;
 mod lending;
-mod metrics;
+pub(crate) mod metrics;
 mod peer_service;
 mod peers;
 mod rotate;

@@ -93,12 +93,16 @@ impl Ring {
             _ => {}
         }
         take_up(&self.secrets());
+        self.report_expiry();
         shutdown.spawn_chore(async move {
             let warning = Throttle::new();
             loop {
                 tokio::time::sleep(Duration::from_millis(500)).await;
                 match self.advance(unix_time()) {
-                    Ok(true) => take_up(&self.secrets()),
+                    Ok(true) => {
+                        take_up(&self.secrets());
+                        self.report_expiry();
+                    }
                     Err(error) if warning.is_due() => {
                         tracing::error!(%error, "cannot rotate; keeping the key")
                     }
@@ -135,6 +139,15 @@ impl Ring {
             tracing::info!(file = %self.path.display(), "made a new key");
         }
         Ok(true)
+    }
+
+    fn report_expiry(&self) {
+        if let Some((rotation, newest)) = self.rotation.zip(self.seeds.first()) {
+            let due = newest.created.saturating_add(rotation.rotate_every.0.as_secs());
+            crate::agent::metrics::EXPIRY
+                .with_label_values(&[self.path.file_stem().unwrap_or_default().to_string_lossy()])
+                .set(due as i64);
+        }
     }
 
     fn secrets(&self) -> Vec<server::Seed> {

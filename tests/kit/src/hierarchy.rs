@@ -168,7 +168,7 @@ fn records(hosts: usize) -> String {
 }
 
 /// Writes the zone's file, and returns its DS record.
-fn sign(site: &Site, file: &str, text: &str, algorithm: &str, flags: &str) -> String {
+pub fn sign(site: &Site, file: &str, text: &str, algorithm: &str, flags: &str) -> String {
     if algorithm.is_empty() {
         site.write(file, text);
         return String::new();

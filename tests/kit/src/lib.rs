@@ -4,12 +4,14 @@
 #![expect(missing_docs, reason = "test support, read with its callers")]
 
 pub mod abuse;
+pub mod browsers;
 pub mod dns;
 pub mod hierarchy;
 pub mod peers;
 mod pki;
 mod process;
 mod relay;
+pub mod scorecard;
 mod site;
 pub mod web;
 

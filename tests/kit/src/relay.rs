@@ -30,7 +30,10 @@ struct State {
 
 impl Relay {
     pub fn to(server: SocketAddr) -> Self {
-        let address = crate::free_address();
+        Self::at(crate::free_address(), server)
+    }
+
+    pub fn at(address: SocketAddr, server: SocketAddr) -> Self {
         let listener = crate::runtime().block_on(TcpListener::bind(address)).unwrap();
         let state = Arc::<State>::default();
         let shared = state.clone();

@@ -50,10 +50,10 @@ impl HttpService for Admin {
     const BODY_LIMIT: usize = 0;
 
     async fn respond(&self, request: Request<Bytes>, client: SocketAddr) -> Response<Bytes> {
-        match request.uri().path() {
-            "/flush" if let Some(flush) = &self.0 => Self::flush(flush, &request, client),
-            "/healthz" => text_response(StatusCode::OK, "ok"),
-            "/metrics" => {
+        match (request.uri().path(), &self.0) {
+            ("/flush", Some(flush)) => Self::flush(flush, &request, client),
+            ("/healthz", _) => text_response(StatusCode::OK, "ok"),
+            ("/metrics", _) => {
                 let mut response = Response::new(metrics::render().into());
                 let format = HeaderValue::from_static("text/plain; version=0.0.4");
                 response.headers_mut().insert(CONTENT_TYPE, format);

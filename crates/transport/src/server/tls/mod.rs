@@ -57,6 +57,7 @@ impl TlsServer {
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(clients)
             .with_cert_resolver(Arc::new(Noting(certificates)));
+        std::sync::LazyLock::force(&ech::RESULTS);
         let tickets = Arc::new(Tickets::new()?);
         (config.ticketer, config.session_storage) =
             (tickets.clone(), Arc::new(NoServerSessionStorage {}));
@@ -65,7 +66,6 @@ impl TlsServer {
 
     /// Opens hellos that are encrypted to any of these keys.
     pub fn set_ech_keys(&self, keys: Vec<EchKey>) {
-        std::sync::LazyLock::force(&ech::RESULTS);
         self.ech_keys.store(keys.into());
     }
 

@@ -1,0 +1,117 @@
+# For `promtool test rules`. Each alert must fire for the instance `bad`, and not for `good`.
+rule_files: [alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="oblique-proxy",instance="bad"}', values: 0x30}
+      - {series: 'up{job="oblique-proxy",instance="good"}', values: 1x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="ObliqueDown",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'oblique_certificate_expiry_timestamp_seconds{instance="bad"}', values: 400000x30}
+      - {series: 'oblique_certificate_expiry_timestamp_seconds{instance="good"}', values: 4000000x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="ObliqueCertificateExpiring",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'oblique_key_expiry_timestamp_seconds{instance="bad"}', values: 0x30}
+      - {series: 'oblique_key_expiry_timestamp_seconds{instance="good"}', values: 90000x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="ObliqueKeyOverdue",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'oblique_key_generation{job="t",state="in_use",instance="bad"}', values: 1x30}
+      - {series: 'oblique_key_generation{job="t",state="in_use",instance="good"}', values: 2x30}
+      - {series: 'oblique_key_generation{job="t",state="latest",instance="bad"}', values: 1x30}
+      - {series: 'oblique_key_generation{job="t",state="latest",instance="good"}', values: 2x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="ObliqueOldKeyGeneration",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'oblique_key_store_up{instance="bad"}', values: 0x30}
+      - {series: 'oblique_key_store_up{instance="good"}', values: 1x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="ObliqueKeyStoreDown",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'oblique_key_records_refused_total{instance="bad"}', values: 0x9 1x20}
+      - {series: 'oblique_key_records_refused_total{instance="good"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="ObliqueKeyRecordRefused",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'oblique_key_late_publications_total{instance="bad"}', values: 0x9 1x20}
+      - {series: 'oblique_key_late_publications_total{instance="good"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="ObliqueKeyPublishedLate",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'oblique_queries_total{rcode="SERVFAIL",instance="bad"}', values: 0+50x30}
+      - {series: 'oblique_queries_total{rcode="SERVFAIL",instance="good"}', values: 0+1x30}
+      - {series: 'oblique_queries_total{rcode="NOERROR",instance="bad"}', values: 0+99x30}
+      - {series: 'oblique_queries_total{rcode="NOERROR",instance="good"}', values: 0+99x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="ObliqueServfails",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'oblique_proxy_target_requests_total{status="dns_error",instance="bad"}', values: 0+500x30}
+      - {series: 'oblique_proxy_target_requests_total{status="dns_error",instance="good"}', values: 0+1x30}
+      - {series: 'oblique_proxy_target_requests_total{status="2xx",instance="bad"}', values: 0+99x30}
+      - {series: 'oblique_proxy_target_requests_total{status="2xx",instance="good"}', values: 0+99x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="ObliqueTargetsFailing",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'oblique_shed_total{reason="overload_query",instance="bad"}', values: 0+600x30}
+      - {series: 'oblique_shed_total{reason="overload_query",instance="good"}', values: 0x30}
+      - {series: 'oblique_shed_total{reason="client_rate",instance="bad"}', values: 0x30}
+      - {series: 'oblique_shed_total{reason="client_rate",instance="good"}', values: 0+600x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="ObliqueOverloaded",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'process_open_fds{job="oblique-target",instance="bad"}', values: 80x30}
+      - {series: 'process_open_fds{job="oblique-target",instance="good"}', values: 10x30}
+      - {series: 'process_max_fds{job="oblique-target",instance="bad"}', values: 100x30}
+      - {series: 'process_max_fds{job="oblique-target",instance="good"}', values: 100x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="ObliqueDescriptorsLow",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'oblique_config_loaded{instance="bad"}', values: 0x30}
+      - {series: 'oblique_config_loaded{instance="good"}', values: 1x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="ObliqueConfigRefused",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'oblique_plain_queries_total{reason="fallback",instance="bad"}', values: 0+5x30}
+      - {series: 'oblique_plain_queries_total{reason="fallback",instance="good"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="ObliqueStubUnencrypted",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
