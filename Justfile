@@ -15,6 +15,7 @@ lint:
     cargo fmt --check
     cargo clippy --all-targets -- -D warnings
     cargo clippy --test 'interop-*' -- -D warnings
+    cargo deny check licenses sources
 
 # Install the peers (Debian), then run every check
 ci:

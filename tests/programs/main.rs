@@ -12,6 +12,7 @@ mod oblivious_path;
 mod operating;
 mod proxy;
 mod recursion;
+mod reference;
 mod sealing;
 mod stub;
 mod stub_local;
