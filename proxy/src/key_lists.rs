@@ -77,8 +77,9 @@ async fn fetch(target: &Target, suite: Suite) -> Result<(Bytes, Duration), Refus
     let request = target
         .url()
         .uri(&key_list_path(Some(suite)))
-        .and_then(|uri| Request::get(uri).body(Bytes::new()));
-    let response = target.send(&request.map_err(Error::from)?, MAX_LIST).await?;
+        .and_then(|uri| Request::get(uri).body(Bytes::new()))
+        .map_err(Error::from)?;
+    let response = target.send(|| request.clone(), MAX_LIST).await?;
     let is_list = matches!(
         PublicKey::parse_list(response.body()),
         Ok(_) | Err(oblique_odoh::Error::NoUsableKey { .. })

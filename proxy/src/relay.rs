@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
-use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::header::CACHE_CONTROL;
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
 use oblique_odoh::{Suite, key_id_of};
 use oblique_service::Failure;
-use oblique_transport::client::Error;
 use oblique_transport::client::odoh::{Path, key_list_path};
+use oblique_transport::client::{Error, post};
 use oblique_transport::media;
 use oblique_transport::server::{HttpService, StreamingService, Tokens, Work, sheds};
 use tokio::sync::Semaphore;
@@ -20,7 +20,7 @@ use crate::config::Config;
 use crate::front::Site;
 use crate::request::Destination;
 use crate::status::{Kind, RELAYED, Refusal, passed_on};
-use crate::targets::Targets;
+use crate::targets::{Target, Targets};
 use crate::tunnel::Tunnels;
 
 /// Everything that a reload replaces.
@@ -82,7 +82,10 @@ impl HttpService for Relay {
             return Refusal::from(Error::Overloaded).into_response(Kind::Query);
         };
         let (kind, outcome) = match *request.method() {
-            Method::POST => (Kind::Query, self.query(request).await),
+            Method::POST => match self.onward(request) {
+                Ok((target, uri, sealed)) => (Kind::Query, relay(&target, &uri, &sealed).await),
+                Err(refusal) => (Kind::Query, Err(refusal)),
+            },
             Method::GET => (Kind::KeyList, Box::pin(self.key_list(request)).await),
             Method::CONNECT => (
                 Kind::Tunnel,
@@ -115,7 +118,8 @@ impl Relay {
         }
     }
 
-    async fn query(&self, request: Request<Bytes>) -> Result<Response<Bytes>, Refusal> {
+    /// Nothing of the client's request goes on but the sealed query.
+    fn onward(&self, request: Request<Bytes>) -> Result<(Arc<Target>, Uri, Bytes), Refusal> {
         let destination = Destination::of(request.uri())?;
         if !media::is(request.headers(), media::ODOH) {
             let expected = format!("Content-Type must be {}", media::ODOH);
@@ -134,31 +138,8 @@ impl Relay {
                 "the body is not an ODoH query",
             ));
         }
-        // Nothing of the client's request goes on but the sealed query.
-        let onward =
-            Request::post(target.url().uri(destination.path.as_str()).map_err(Error::from)?)
-                .header(CONTENT_TYPE, HeaderValue::from_static(media::ODOH))
-                .header(ACCEPT, HeaderValue::from_static(media::ODOH))
-                .body(request.into_body());
-        let response = target.send(&onward.map_err(Error::from)?, Path::MAX_REPLY).await?;
-
-        let (status, is_odoh) = (response.status(), media::is(response.headers(), media::ODOH));
-        let body = match status.as_u16() {
-            401 if response.headers().contains_key(http::header::WWW_AUTHENTICATE) => {
-                return Err(Refusal::denied(
-                    StatusCode::FORBIDDEN,
-                    "the target wants a token of this proxy",
-                ));
-            }
-            401 => {
-                target.key_lists.doubt();
-                response.into_body()
-            }
-            200 | 400.. if is_odoh => response.into_body(),
-            400.. => Bytes::new(),
-            _ => return Err(Refusal::bad_reply(status, "the target's reply is not ODoH")),
-        };
-        Ok(passed_on(Kind::Query, status, media::ODOH, body))
+        let uri = target.uri(destination.path)?;
+        Ok((target, uri, request.into_body()))
     }
 
     async fn key_list(&self, request: Request<Bytes>) -> Result<Response<Bytes>, Refusal> {
@@ -176,6 +157,29 @@ impl Relay {
         }
         Ok(response)
     }
+}
+
+async fn relay(target: &Target, uri: &Uri, sealed: &Bytes) -> Result<Response<Bytes>, Refusal> {
+    let request = || post(uri, &const { HeaderValue::from_static(media::ODOH) }, sealed.clone());
+    let response = target.send(request, Path::MAX_REPLY).await?;
+
+    let (status, is_odoh) = (response.status(), media::is(response.headers(), media::ODOH));
+    let body = match status.as_u16() {
+        401 if response.headers().contains_key(http::header::WWW_AUTHENTICATE) => {
+            return Err(Refusal::denied(
+                StatusCode::FORBIDDEN,
+                "the target wants a token of this proxy",
+            ));
+        }
+        401 => {
+            target.key_lists.doubt();
+            response.into_body()
+        }
+        200 | 400.. if is_odoh => response.into_body(),
+        400.. => Bytes::new(),
+        _ => return Err(Refusal::bad_reply(status, "the target's reply is not ODoH")),
+    };
+    Ok(passed_on(Kind::Query, status, media::ODOH, body))
 }
 
 fn wrong_method() -> Refusal {

@@ -7,7 +7,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, Response, StatusCode};
+use http::uri::PathAndQuery;
+use http::{Request, Response, StatusCode, Uri};
 use oblique_service::config::{ConfigPath, one_or_many};
 use oblique_service::metrics::{
     Histogram, HistogramVec, IntCounter, IntCounterVec, counters, durations,
@@ -95,6 +96,7 @@ pub(crate) struct Target {
     pub(crate) pool: Pool<HttpConnection>,
     pub(crate) key_lists: KeyLists,
     pub(crate) tunnels: Mutex<Bucket>,
+    root: Uri,
     queries: Option<Mutex<Bucket>>,
     /// Clients choose unlisted targets, which therefore share one label.
     label: String,
@@ -167,6 +169,7 @@ impl Template {
         let label = if is_listed { authority.0.authority() } else { "unlisted".to_owned() };
         let rate = self.rate.unwrap_or(if is_listed { 0 } else { UNLISTED_RATE });
         Ok(Arc::new(Target {
+            root: authority.0.uri("/")?,
             queries: (rate > 0).then(|| Bucket::for_rate(rate, Instant::now()).into()),
             times: TIMES.with_label_values(&[&label]),
             successes: REPLIES.with_label_values(&[&label, "2xx"]),
@@ -187,19 +190,25 @@ impl Target {
         self.pool.connector().url()
     }
 
+    pub(crate) fn uri(&self, path: PathAndQuery) -> Result<Uri, Error> {
+        let mut parts = self.root.clone().into_parts();
+        parts.path_and_query = Some(path);
+        Ok(Uri::from_parts(parts).map_err(http::Error::from)?)
+    }
+
     pub(crate) fn admits(&self) -> bool {
         self.queries.as_ref().is_none_or(|queries| queries.lock().take(Instant::now()))
     }
 
     pub(crate) async fn send(
         &self,
-        request: &Request<Bytes>,
+        request: impl Fn() -> Request<Bytes>,
         limit: usize,
     ) -> Result<Response<Bytes>, Error> {
-        let sending = self
-            .pool
-            .run(|connection| async move { connection.send(request.clone(), limit).await });
-        let started = Instant::now();
+        let (started, request) = (Instant::now(), &request);
+        let sending = std::pin::pin!(
+            self.pool.run(|connection| async move { connection.send(request(), limit).await })
+        );
         let outcome = tokio::time::timeout_at(started + self.timeout, sending)
             .await
             .unwrap_or(Err(Error::Timeout));

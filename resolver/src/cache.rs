@@ -287,7 +287,7 @@ mod tests {
                 (reply.metadata.message_type, reply.metadata.recursion_available) = (MessageType::Response, true);
                 for (section, other, kind, ttl) in [(0, name.clone(), 0, 100)].iter().chain(&records) {
                     let other = Name::from_ascii(other).unwrap();
-                    let data = [RData::MX(MX::new(1, other.clone())), RData::CNAME(CNAME(other.clone())), RData::TXT(TXT::try_new(vec![name.clone()]).unwrap())];
+                    let data = [RData::MX(MX::new(1, other.clone())), RData::CNAME(CNAME(other.clone())), RData::TXT(TXT::try_new([name.as_bytes()].into_iter()).unwrap())];
                     [&mut reply.answers, &mut reply.authorities, &mut reply.additionals][*section as usize].push(Record::from_rdata(other, ttl - age, data[*kind as usize].clone()));
                 }
                 reply

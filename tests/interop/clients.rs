@@ -96,6 +96,35 @@ fn curl_gets_and_posts_on_both_versions() {
 }
 
 #[test]
+fn nghttp2_and_chromium_keep_their_connection_across_rests() {
+    let site = Site::default();
+    let target = site.target("");
+    let urls = target.url("/resolve?name=n[1-4].any.z.test");
+    let replies = stdout(
+        &mut site
+            .command(&format!("curl -sSfi --noproxy * --cacert ca.pem --http2 --rate 45/m {urls}")),
+    );
+    assert_eq!(
+        (
+            replies.matches("192.0.2.2").count(),
+            replies.matches("content-type: application/json").count()
+        ),
+        (4, 4)
+    );
+    assert_eq!(target.metric("handshakes_total"), 1.0);
+
+    let script = format!(
+        "<script>for (n = 0; n < 4; n++) {{ r = new XMLHttpRequest(); r.open('GET', '{}' + n + '.any.z.test', false); r.send(); document.write(r.responseText); for (end = Date.now() + 1300; Date.now() < end;); }}</script>",
+        target.url("/resolve?name=n")
+    );
+    let page = site.write("page.html", script);
+    let browser =
+        chromium(&site, &["ca.pem"], None, "--disable-quic", &format!("file://{}", page.display()));
+    eventually("four answers", || browser.log().matches("192.0.2.2").count() == 4);
+    assert_eq!(target.metric("handshakes_total"), 2.0);
+}
+
+#[test]
 fn stubby_keeps_one_connection() {
     peers::require_isolation();
     let site = Site::default();

@@ -39,6 +39,25 @@ fn black_holes_resets_and_idle_closes_cost_no_query_on_either_hop() {
 }
 
 #[test]
+fn an_http2_connection_that_has_rested_carries_on_with_its_tables_and_windows() {
+    let site = Site::default();
+    let [target, proxy, stub] = site.chain(["", "", ""]);
+    let handshakes = || [&target, &proxy].map(|hop| hop.metric("handshakes_total"));
+    assert_eq!(ask(stub.address, "first.any.z.test"), ANY);
+    let before = handshakes();
+    // The last round takes more than a whole flow-control window each way.
+    for (round, queries) in [1, 5, 1, 500].into_iter().enumerate() {
+        sleep_ms(1300);
+        in_parallel(5, |worker| {
+            (worker..queries).step_by(5).for_each(|number| {
+                assert_eq!(ask(stub.address, &format!("n{round}-{number}.any.z.test")), ANY)
+            })
+        });
+    }
+    assert_eq!(handshakes(), before);
+}
+
+#[test]
 fn goaway_every_twenty_streams_loses_nothing() {
     let site = Site::default();
     let [target, proxy, stub] = site.chain(["doh.max-queries = 20", "https.max-queries = 20", ""]);

@@ -17,11 +17,16 @@ fn documented(page: &str) -> BTreeSet<String> {
 /// has `@` where its contents go.
 fn accepted(site: &Site, role: &str, table: &str, keys: &mut BTreeSet<String>) -> bool {
     site.write("c.toml", table.replace('@', "0000 = 0"));
-    let (_, _, error) = output(&mut site.command(&format!("oblique-{role} --config c.toml --check")));
-    let Some((_, expected)) = error.split_once("unknown key `0000`, expected") else { return false };
+    let (_, _, error) =
+        output(&mut site.command(&format!("oblique-{role} --config c.toml --check")));
+    let Some((_, expected)) = error.split_once("unknown key `0000`, expected") else {
+        return false;
+    };
     for key in expected.split('`').skip(1).step_by(2) {
         keys.insert(key.to_owned());
-        let _ = ["{@}", "[{@}]"].iter().any(|inner| accepted(site, role, &table.replace('@', &format!("{key} = {inner}")), keys));
+        let _ = ["{@}", "[{@}]"].iter().any(|inner| {
+            accepted(site, role, &table.replace('@', &format!("{key} = {inner}")), keys)
+        });
     }
     true
 }
@@ -30,7 +35,10 @@ fn accepted(site: &Site, role: &str, table: &str, keys: &mut BTreeSet<String>) -
 fn every_config_key_is_documented_and_no_other() {
     let (site, mut keys) = (Site::default(), BTreeSet::new());
     assert!(["client", "proxy", "target"].iter().all(|role| accepted(&site, role, "@", &mut keys)));
-    assert_eq!(keys.symmetric_difference(&documented("configuration.md")).collect::<Vec<_>>(), [""; 0]);
+    assert_eq!(
+        keys.symmetric_difference(&documented("configuration.md")).collect::<Vec<_>>(),
+        [""; 0]
+    );
 }
 
 fn metrics_under(path: &Path) -> Vec<String> {
@@ -38,13 +46,23 @@ fn metrics_under(path: &Path) -> Vec<String> {
         return entries.flat_map(|entry| metrics_under(&entry.unwrap().path())).collect();
     }
     let source = std::fs::read_to_string(path).unwrap();
-    let names = |prefix: &str| source.match_indices(prefix).map(|(at, _)| source[at + 1..].split('"').next().unwrap().to_owned()).collect::<Vec<_>>();
+    let names = |prefix: &str| {
+        source
+            .match_indices(prefix)
+            .map(|(at, _)| source[at + 1..].split('"').next().unwrap().to_owned())
+            .collect::<Vec<_>>()
+    };
     [names("\"oblique_"), names("\"process_")].concat()
 }
 
 #[test]
 fn every_metric_is_documented_and_no_other() {
-    let crates = ["client", "proxy", "target", "resolver", "keys", "crates/service", "crates/transport"];
-    let metrics: BTreeSet<_> = crates.iter().flat_map(|name| metrics_under(&project().join(name).join("src"))).collect();
-    assert_eq!(metrics.symmetric_difference(&documented("monitoring.md")).collect::<Vec<_>>(), [""; 0]);
+    let crates =
+        ["client", "proxy", "target", "resolver", "keys", "crates/service", "crates/transport"];
+    let metrics: BTreeSet<_> =
+        crates.iter().flat_map(|name| metrics_under(&project().join(name).join("src"))).collect();
+    assert_eq!(
+        metrics.symmetric_difference(&documented("monitoring.md")).collect::<Vec<_>>(),
+        [""; 0]
+    );
 }

@@ -71,7 +71,7 @@ pub fn unbound(site: &Site, settings: &str) -> Peer {
     let config = format!(
         "remote-control:\n control-enable: yes\n control-interface: \"{folder}/unbound-{port}.control\"\n\
          server:\n interface: 127.0.0.1@{port}\n interface: 127.0.0.1@{tls}\n interface: 127.0.0.1@{https}\n\
-         tls-port: {tls}\n https-port: {https}\n tls-service-key: server.key\n tls-service-pem: server.pem\n\
+         tls-ciphersuites: TLS_AES_128_GCM_SHA256\n tls-port: {tls}\n https-port: {https}\n tls-service-key: server.key\n tls-service-pem: server.pem\n\
          directory: \"{folder}\"\n username: \"\"\n chroot: \"\"\n pidfile: \"\"\n use-syslog: no\n do-ip6: no\n\
          do-not-query-localhost: no\n local-zone: test. nodefault\n incoming-num-tcp: 1000\n\
          tcp-idle-timeout: 120000\n so-rcvbuf: 4m\n msg-cache-size: 64m\n rrset-cache-size: 128m\n{settings}\n"
@@ -112,8 +112,8 @@ pub fn dnsdist(site: &Site, upstream: SocketAddr) -> (Peer, SocketAddr) {
     let [dns, dot, doh, metrics] = [(); 4].map(|()| free_address());
     let config = format!(
         "setSecurityPollSuffix('')\nsetLocal('{dns}', {{maxInFlight=1000, tcpListenQueueSize=4096}})\n\
-         addTLSLocal('{dot}', 'server.pem', 'server.key', {{maxInFlight=1000, tcpListenQueueSize=4096}})\n\
-         addDOHLocal('{doh}', 'server.pem', 'server.key', '/dns-query', {{idleTimeout=120, tcpListenQueueSize=4096}})\n\
+         addTLSLocal('{dot}', 'server.pem', 'server.key', {{ciphersTLS13='TLS_AES_128_GCM_SHA256', maxInFlight=1000, tcpListenQueueSize=4096}})\n\
+         addDOHLocal('{doh}', 'server.pem', 'server.key', '/dns-query', {{ciphersTLS13='TLS_AES_128_GCM_SHA256', idleTimeout=120, tcpListenQueueSize=4096}})\n\
          newServer({{address='{upstream}', maxInFlight=1000}}):setUp()\ngetPool(''):setCache(newPacketCache(200000))\n\
          setTCPRecvTimeout(120)\nsetMaxTCPClientThreads(1)\nsetMaxTCPQueuedConnections(0)\n\
          webserver('{metrics}')\nsetWebserverConfig({{statsRequireAuthentication=false}})\n"

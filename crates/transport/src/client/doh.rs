@@ -9,7 +9,7 @@ use super::{Error, HttpConnection};
 use crate::media;
 
 /// A POST that says what it holds and wants, and nothing about who sends it.
-pub(super) fn post(uri: &Uri, media_type: &HeaderValue, body: Bytes) -> Request<Bytes> {
+pub fn post(uri: &Uri, media_type: &HeaderValue, body: Bytes) -> Request<Bytes> {
     let mut request = Request::new(body);
     *request.method_mut() = Method::POST;
     *request.uri_mut() = uri.clone();

@@ -4,7 +4,8 @@ use std::future::poll_fn;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Either};
 use http::header::{CONTENT_LENGTH, HOST};
 use http::{HeaderValue, Request, Response, Uri};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
@@ -32,11 +33,11 @@ enum Sender {
 
 impl HttpConnection {
     /// Sends a request with an absolute URI, and reads at most `limit` bytes of body.
-    pub async fn send(
+    pub fn send(
         &self,
         mut request: Request<Bytes>,
         limit: usize,
-    ) -> Result<Response<Bytes>, Error> {
+    ) -> impl Future<Output = Result<Response<Bytes>, Error>> {
         let body = std::mem::take(request.body_mut());
         if !body.is_empty() {
             request.headers_mut().insert(CONTENT_LENGTH, body.len().into());
@@ -44,24 +45,24 @@ impl HttpConnection {
         if let Some(authorization) = &self.authorization {
             request.headers_mut().insert(http::header::AUTHORIZATION, authorization.clone());
         }
-        let outcome = match &self.sender {
+        // Started here, so that the future need not have room for the request.
+        let sending = match &self.sender {
             Sender::Http1(sender) => {
-                Box::pin(send_http1(sender, request.map(drop), body, limit)).await
+                Either::Left(send_http1(sender, request.map(drop), body, limit).boxed())
             }
-            Sender::Http2(sender, _) => {
-                match start_http2(sender.clone(), request.map(drop), body) {
-                    Ok(response) => finish_http2(response, limit).await,
-                    Err(error) => Err(error),
-                }
-            }
+            Sender::Http2(sender, _) => Either::Right(finish_http2(
+                start_http2(sender.clone(), request.map(drop), body),
+                limit,
+            )),
             Sender::Http3(sender) => {
-                Box::pin(send_http3(sender.clone(), request.map(drop), body, limit)).await
+                Either::Left(send_http3(sender.clone(), request.map(drop), body, limit).boxed())
             }
         };
-        if matches!(outcome, Err(Error::Closed | Error::Unprocessed)) {
-            self.closed.cancel();
-        }
-        outcome
+        sending.inspect(|outcome| {
+            if matches!(outcome, Err(Error::Closed | Error::Unprocessed)) {
+                self.closed.cancel();
+            }
+        })
     }
 
     /// Completes when the connection takes no more requests.
@@ -191,10 +192,10 @@ fn start_http2(
 }
 
 async fn finish_http2(
-    response: h2::client::ResponseFuture,
+    response: Result<h2::client::ResponseFuture, Error>,
     limit: usize,
 ) -> Result<Response<Bytes>, Error> {
-    let (head, mut stream) = response.await?.into_parts();
+    let (head, mut stream) = response?.await?.into_parts();
     let mut body = Bytes::new();
     while !stream.is_end_stream() {
         let Some(chunk) = stream.data().await.transpose()? else { break };

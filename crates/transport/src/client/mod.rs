@@ -23,6 +23,7 @@ pub use addresses::{Lookup, system_name_servers};
 pub use connector::{Connector, Setup};
 pub use dial::{Dialer, is_public};
 pub use dns::DnsConnection;
+pub use doh::post;
 pub use error::Error;
 pub use http::HttpConnection;
 pub use plain::{ask_plain, ask_tcp, ask_udp};

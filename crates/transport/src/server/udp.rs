@@ -1,11 +1,12 @@
 //! DNS over UDP. Each reply leaves from the address that was asked.
 
-use std::io::{self, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use oblique_wire::{Header, Query, Rejection, ReplyStyle};
 use quinn::udp::{RecvMeta, Transmit, UdpSocketState};
+use rustix::net::{MMsgHdr, SendAncillaryBuffer, SendFlags, SocketAddrAny, sendmmsg};
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::sync::Semaphore;
@@ -22,6 +23,7 @@ pub(super) fn serve(
     let (socket, shutdown) = (UdpSocket::from_std(socket)?, port.load().shared.shutdown.clone());
     let state = UdpSocketState::new((&socket).into())?;
     let listener = Arc::new(Listener {
+        is_wildcard: socket.local_addr()?.ip().is_unspecified(),
         state,
         socket,
         port,
@@ -37,16 +39,24 @@ pub(super) fn serve(
 struct Listener {
     socket: UdpSocket,
     state: UdpSocketState,
+    is_wildcard: bool,
     port: Arc<ArcSwap<Port>>,
     service: Arc<dyn DnsService>,
     lookups: Arc<Semaphore>,
+}
+
+/// The replies to one batch.
+#[derive(Default)]
+struct Outbox {
+    bytes: Vec<u8>,
+    replies: Vec<(std::ops::Range<usize>, RecvMeta)>,
 }
 
 impl Listener {
     async fn run(self: Arc<Self>) {
         let mut space = vec![0; BATCH * SLOT];
         let mut senders = [RecvMeta::default(); BATCH];
-        let mut reply = Vec::new();
+        let mut outbox = Outbox::default();
         loop {
             let mut slots = space.chunks_mut(SLOT);
             let mut slots = [(); BATCH].map(|()| IoSliceMut::new(slots.next().unwrap_or_default()));
@@ -58,10 +68,15 @@ impl Listener {
             let (port, now) = (self.port.load(), Instant::now());
             for (slot, sender) in slots.iter().zip(&senders).take(count) {
                 for message in slot[..sender.len].chunks(sender.stride.max(1)) {
-                    reply.clear();
-                    self.take(&port, message, sender, now, &mut reply);
+                    let start = outbox.bytes.len();
+                    self.take(&port, message, sender, now, &mut outbox.bytes);
+                    outbox.replies.extend(
+                        (outbox.bytes.len() > start)
+                            .then_some((start..outbox.bytes.len(), *sender)),
+                    );
                 }
             }
+            self.send_all(&mut outbox, now);
         }
     }
 
@@ -76,7 +91,7 @@ impl Listener {
         let query = match Query::parse(message) {
             Ok(query) => query,
             Err(Rejection::NotAQuery) => return,
-            Err(Rejection::Reply(reply)) => return self.send(&reply, sender, now),
+            Err(Rejection::Reply(refusal)) => return reply.extend(refusal),
         };
         let address = sender.addr.ip().to_canonical();
         // The source may be forged, so a client over its rate gets nothing at all.
@@ -103,7 +118,40 @@ impl Listener {
             },
         };
         query.write_reply(&answer, ReplyStyle::Udp, reply);
-        self.send(reply, sender, now);
+    }
+
+    /// In one system call, unless each reply must be told its source address.
+    fn send_all(&self, outbox: &mut Outbox, asked: Instant) {
+        let replies = outbox.replies.iter().map(|(range, to)| (&outbox.bytes[range.clone()], to));
+        if self.is_wildcard {
+            replies.for_each(|(reply, to)| self.send(reply, to, asked));
+        } else {
+            let mut parts: Vec<_> = replies
+                .map(|(reply, to)| {
+                    (
+                        SocketAddrAny::from(to.addr),
+                        [IoSlice::new(reply)],
+                        SendAncillaryBuffer::default(),
+                    )
+                })
+                .collect();
+            parts.iter().for_each(|(_, [reply], _)| {
+                Transport::Udp.count(Header::parse(reply).unwrap_or_default().rcode(), asked)
+            });
+            let mut messages: Vec<_> = parts
+                .iter_mut()
+                .map(|(to, reply, control)| MMsgHdr::new_with_addr(to, reply, control))
+                .collect();
+            let mut sent = 0;
+            while sent < messages.len() {
+                // One that fails is skipped.
+                sent += sendmmsg(&self.socket, &mut messages[sent..], SendFlags::empty())
+                    .unwrap_or(1)
+                    .max(1);
+            }
+        }
+        outbox.bytes.clear();
+        outbox.replies.clear();
     }
 
     /// A reply that the kernel has no room for is dropped, as the network might drop it.
@@ -120,7 +168,7 @@ impl Listener {
     }
 }
 
-const BATCH: usize = 16;
+const BATCH: usize = 32;
 /// The kernel may join one sender's datagrams up to this size. Untouched pages cost nothing.
 const SLOT: usize = 64 * 1024;
 const MAX_LOOKUPS: usize = 8192;

@@ -114,6 +114,15 @@ impl<'a> Opening<'a> {
     }
 }
 
+/// Whether the first suite of the hello that these bytes begin is one of TLS 1.3's with AES.
+pub(super) fn prefers_aes(bytes: &[u8]) -> bool {
+    const BEFORE_SESSION_ID: usize = 5 + 4 + 34;
+    let mut fields = Fields(bytes);
+    let suites =
+        fields.take(BEFORE_SESSION_ID).and_then(|_| fields.short()).and_then(|_| fields.long());
+    matches!(suites, Some([0x13, 1 | 2, ..]))
+}
+
 pub(super) fn is_unfinished(bytes: &[u8]) -> bool {
     matches!(Opening::of(bytes), Opening::Unfinished)
 }

@@ -58,6 +58,8 @@ impl TlsServer {
             .with_client_cert_verifier(clients)
             .with_cert_resolver(Arc::new(Noting(certificates)));
         std::sync::LazyLock::force(&ech::RESULTS);
+        // A DNS client keeps one connection, and each resumption brings another ticket.
+        config.send_tls13_tickets = 1;
         let tickets = Arc::new(Tickets::new()?);
         (config.ticketer, config.session_storage) =
             (tickets.clone(), Arc::new(NoServerSessionStorage {}));
@@ -78,8 +80,11 @@ impl TlsServer {
     pub(super) fn acceptor(&self, protocols: &[&[u8]]) -> Acceptor {
         let mut config = self.config.clone();
         config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
+        let mut in_our_order = config.clone();
+        in_our_order.ignore_client_order = true;
         Acceptor {
             config: config.into(),
+            in_our_order: in_our_order.into(),
             certificates: self.certificates.clone(),
             ech_keys: self.ech_keys.clone(),
         }
@@ -88,6 +93,8 @@ impl TlsServer {
 
 pub(super) struct Acceptor {
     pub(super) config: Arc<ServerConfig>,
+    /// For clients that have AES in hardware.
+    in_our_order: Arc<ServerConfig>,
     certificates: Option<Arc<Certificates>>,
     ech_keys: Arc<ArcSwap<Vec<EchKey>>>,
 }
@@ -112,13 +119,14 @@ impl Acceptor {
             return Err(Fault::Shed);
         }
         let (mut tape, mut promised) = (self.tape(), None);
+        let config = if hello::prefers_aes(&chunk) { &self.in_our_order } else { &self.config };
         if !self.ech_keys.load().is_empty() {
             while hello::is_unfinished(&chunk) {
                 chunk.extend(stream::receive(&mut tcp).await?);
             }
-            promised = ech::unwrap(&mut chunk, &self.ech_keys.load(), &self.config, &mut tape)?;
+            promised = ech::unwrap(&mut chunk, &self.ech_keys.load(), config, &mut tape)?;
         }
-        let mut tls = Box::new(TlsStream::new(tcp, self.config.clone())?);
+        let mut tls = Box::new(TlsStream::new(tcp, config.clone())?);
         let (mut history, mut sent) = (Vec::new(), 0);
         loop {
             if tape.is_recording() {
@@ -129,7 +137,7 @@ impl Acceptor {
                 // Nothing but what came is held meanwhile.
                 let tcp = tls.into_tcp();
                 tape.rewind_with(signing.await.ok_or(Fault::Signature)?);
-                tls = Box::new(TlsStream::new(tcp, self.config.clone())?);
+                tls = Box::new(TlsStream::new(tcp, config.clone())?);
                 outcome = tape.play(|| tls.take(&mut std::mem::take(&mut history), None));
                 tls.outgoing.drain(..sent.min(tls.outgoing.len()));
             }

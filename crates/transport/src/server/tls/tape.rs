@@ -108,7 +108,12 @@ pub(super) fn provider() -> Arc<CryptoProvider> {
     static GROUPS: LazyLock<Vec<Group>> =
         LazyLock::new(|| crate::crypto().kx_groups.iter().copied().map(Group).collect());
     let kx_groups = GROUPS.iter().map(|group| group as &dyn SupportedKxGroup).collect();
+    // As browsers prefer. The other AES suite hashes with SHA-384, which makes a handshake dearer.
+    let mut cipher_suites = crate::crypto().cipher_suites.clone();
+    cipher_suites
+        .sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
     Arc::new(CryptoProvider {
+        cipher_suites,
         kx_groups,
         secure_random: &Random,
         ..CryptoProvider::clone(&crate::crypto())
