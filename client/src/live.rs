@@ -74,7 +74,7 @@ impl Stub {
         live.routes.tend(&live.config, &live.chores)?;
         let (stub, config) = (self.clone(), live.config.clone());
         live.chores.spawn_chore(async move {
-            let warning = Throttle::new();
+            let (warning, mut pause) = (Throttle::new(), Duration::from_secs(1));
             while !config.list.is_empty() {
                 let renewed = async {
                     if crate::lists::refresh(&config).await? {
@@ -90,7 +90,8 @@ impl Stub {
                     tracing::warn!(%error, "cannot refresh a list of servers");
                 }
                 let is_stuck = stub.0.load().routes.ways().is_empty();
-                tokio::time::sleep(Duration::from_secs(if is_stuck { 2 } else { 600 })).await;
+                pause = if is_stuck { (2 * pause).min(LIST_RETRY) } else { LIST_CHECK };
+                tokio::time::sleep(pause).await;
             }
         });
         Ok(())
@@ -115,5 +116,7 @@ impl DnsService for Stub {
     }
 }
 
+const LIST_RETRY: Duration = Duration::from_secs(30);
+const LIST_CHECK: Duration = Duration::from_secs(600);
 /// Just over the routes' own, whose error names the hop.
 const DEADLINE: Duration = Duration::from_millis(2850);

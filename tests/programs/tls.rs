@@ -115,9 +115,11 @@ fn a_signature_from_elsewhere_serves_quic_ech_and_a_retried_hello() {
     assert_has!(stdout(&mut site.command(&line)), "192.0.2.1");
     assert_eq!(us.metric("ech_hellos_total accepted"), 1.0);
 
+    // It sends shares for the first two, and the server wants the third.
     let mut provider = rustls::crypto::aws_lc_rs::default_provider();
     provider.kx_groups = vec![
-        rustls::crypto::aws_lc_rs::kx_group::SECP256R1,
+        rustls::crypto::aws_lc_rs::kx_group::MLKEM768,
+        rustls::crypto::aws_lc_rs::kx_group::X25519,
         rustls::crypto::aws_lc_rs::kx_group::X25519MLKEM768,
     ];
     let mut connection =

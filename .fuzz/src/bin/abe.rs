@@ -13,9 +13,13 @@ static REAL: LazyLock<(AttributeKey, [Vec<u8>; 4])> = LazyLock::new(|| {
         Ok(())
     };
     let (public, master) = setup(&mut random).unwrap();
-    let key = master.issue(&[("a".into(), "x".into()), ("b".into(), "y".into())].into(), &mut random).unwrap();
-    let ciphertext = public.encrypt(&"a: x and not b: z".parse().unwrap(), b"secret", &mut random).unwrap();
-    let objects = [ciphertext, key.to_bytes().to_vec(), public.to_bytes(), master.to_bytes().to_vec()];
+    let key = master
+        .issue(&[("a".into(), "x".into()), ("b".into(), "y".into())].into(), &mut random)
+        .unwrap();
+    let ciphertext =
+        public.encrypt(&"a: x and not b: z".parse().unwrap(), b"secret", &mut random).unwrap();
+    let objects =
+        [ciphertext, key.to_bytes().to_vec(), public.to_bytes(), master.to_bytes().to_vec()];
     (key, objects)
 });
 
@@ -30,7 +34,12 @@ libfuzzer_sys::fuzz_target!(|input: (u8, u16, Vec<(u16, u8)>)| {
             let _ = policy_of(&bytes).map(|policy| policy.to_string());
             assert!(key.decrypt(&bytes).ok().is_none_or(|plain| *plain == b"secret"));
         }
-        1 => assert!(AttributeKey::from_bytes(&bytes).and_then(|key| key.decrypt(&real[0])).ok().is_none_or(|plain| *plain == b"secret")),
+        1 => assert!(
+            AttributeKey::from_bytes(&bytes)
+                .and_then(|key| key.decrypt(&real[0]))
+                .ok()
+                .is_none_or(|plain| *plain == b"secret")
+        ),
         2 => drop(PublicKey::from_bytes(&bytes)),
         _ => drop(MasterKey::from_bytes(&bytes)),
     }

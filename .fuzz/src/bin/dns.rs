@@ -15,7 +15,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(query) = Query::parse(&asked) else { return };
     let Ok(mut answer) = Answer::from_reply(bytes.to_vec(), &query.question) else { return };
     answer.age(answer.lifetime().unwrap_or(1) / 2);
-    for (query, style) in [(query.clone(), ReplyStyle::Udp), (query.question.into(), ReplyStyle::Encrypted)] {
+    for (query, style) in
+        [(query.clone(), ReplyStyle::Udp), (query.question.into(), ReplyStyle::Encrypted)]
+    {
         let reply = query.reply(&answer, style);
         assert!(style != ReplyStyle::Udp || reply.len() <= 512);
         assert!(Records::new(&reply).unwrap().all(|record| record.is_ok()));

@@ -8,14 +8,20 @@ fn long(bytes: &[u8]) -> Vec<u8> {
 }
 
 fn hello(extensions: &Extensions<'_>) -> Vec<u8> {
-    let list: Vec<u8> = extensions.iter().flat_map(|(kind, data)| [&kind.to_be_bytes()[..], &long(data)].concat()).collect();
+    let list: Vec<u8> = extensions
+        .iter()
+        .flat_map(|(kind, data)| [&kind.to_be_bytes()[..], &long(data)].concat())
+        .collect();
     [&[3; 34][..], &[0, 0, 2, 0x13, 1, 1, 0], &long(&list)].concat()
 }
 
 libfuzzer_sys::fuzz_target!(|input: (Extensions<'_>, Extensions<'_>, u8, &[u8])| {
     let (outer, inner, size, raw) = input;
     let message = [&[1, 0], &long(&hello(&outer))[..]].concat();
-    let records: Vec<u8> = message.chunks(1 + usize::from(size)).flat_map(|piece| [&[22, 3, 1], &long(piece)[..]].concat()).collect();
+    let records: Vec<u8> = message
+        .chunks(1 + usize::from(size))
+        .flat_map(|piece| [&[22, 3, 1], &long(piece)[..]].concat())
+        .collect();
     oblique_transport::fuzz_ech(&records, &hello(&inner));
     oblique_transport::fuzz_ech(&records, raw);
     oblique_transport::fuzz_ech(raw, &[]);

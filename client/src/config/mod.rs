@@ -99,7 +99,9 @@ pub(crate) enum Strategy {
 impl Config {
     /// Ours, or Stubby's if the file's name says that it is YAML.
     pub(crate) fn load(path: &Path) -> Result<Self, Failure> {
-        if !path.extension().is_some_and(|extension| extension == "yml" || extension == "yaml") {
+        if !path.extension().is_some_and(|extension| {
+            ["yml", "yaml"].iter().any(|yaml| extension.eq_ignore_ascii_case(yaml))
+        }) {
             return oblique_service::config::load(path);
         }
         let (config, unhonoured) =

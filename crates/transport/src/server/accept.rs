@@ -8,14 +8,17 @@ use arc_swap::ArcSwap;
 use futures_util::TryFutureExt;
 use oblique_service::sockets::{self, Type};
 use oblique_service::{Failure, Throttle};
-use tokio::net::{TcpListener, TcpStream};
+use rustix::net::{SocketFlags, acceptfrom_with};
+use tokio::io::Interest;
+
+use tokio::net::TcpStream;
 
 use super::metrics::{Fault, QUERIES};
 use super::session::Session;
 use super::tls::{ACME_PROTOCOL, Acceptor, TlsStream};
 use super::{
-    DnsService, HttpService, Listener, Port, Server, TlsServer, Transport, http1, http2,
-    proxy_header, stream, streamed, udp,
+    DnsService, HttpService, Listener, Port, Server, TlsServer, Transport, Work, http1, http2,
+    proxy_header, sheds, stream, streamed, udp,
 };
 
 impl Server {
@@ -120,7 +123,8 @@ impl Server {
     ) -> Result<Vec<SocketAddr>, Failure> {
         let (mut bound, port) = (Vec::new(), self.port(listener, transport));
         for socket in sockets::listen(&listener.listen, Type::STREAM)? {
-            let socket = TcpListener::from_std(socket.into())?;
+            // As a stream, for its readiness alone: a `TcpListener` registers even what is shed.
+            let socket = TcpStream::from_std(socket.into())?;
             let address = socket.local_addr()?;
             tracing::info!(%address, transport = transport.label(), "listening");
             bound.push(address);
@@ -131,7 +135,7 @@ impl Server {
 }
 
 async fn accept_forever<F: Future<Output = Option<()>> + Send + 'static>(
-    socket: TcpListener,
+    socket: TcpStream,
     port: Arc<ArcSwap<Port>>,
     serve: impl Fn(TcpStream, Session) -> F,
 ) {
@@ -139,10 +143,19 @@ async fn accept_forever<F: Future<Output = Option<()>> + Send + 'static>(
     loop {
         // In large batches, so that a backlog is here, where it can be shed, and not in the kernel.
         for _ in 0..BATCH {
-            match tokio::task::unconstrained(socket.accept()).await {
+            let accept =
+                || Ok(acceptfrom_with(&socket, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?);
+            match tokio::task::unconstrained(socket.async_io(Interest::READABLE, accept)).await {
                 Ok((tcp, peer)) => {
-                    if let Some(session) = Session::new(port.load_full(), peer) {
-                        port.load().shared.shutdown.spawn(serve(tcp, session));
+                    let port = port.load();
+                    // Before anything is spent on it. Our own machines and monitors are never shed.
+                    if ([Transport::Admin, Transport::Keys].contains(&port.transport)
+                        || !sheds(Work::Handshake))
+                        && let Some(Ok(peer)) = peer.map(SocketAddr::try_from)
+                        && let Some(session) = Session::new(port.clone(), peer)
+                        && let Ok(tcp) = TcpStream::from_std(tcp.into())
+                    {
+                        port.shared.shutdown.spawn(serve(tcp, session));
                     }
                 }
                 Err(error) => {

@@ -1,11 +1,11 @@
 //! Sheds costly work when the event loop falls behind.
 //!
-//! One task wakes at a steady pace. While it is overdue, the loop is still working through one
-//! round of ready connections. So each round does a bounded amount of costly work and refuses the
-//! rest, which bounds every wait, and nothing is refused from the moment that the load eases.
+//! One task wakes at a steady pace, and so times each round of the loop. Once rounds have been long
+//! for a while, each kind of costly work gets a quota a round, which is steered to keep rounds near
+//! a target. That bounds every wait, and leaves the processor busy with work that will be finished.
 
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use oblique_service::Shutdown;
@@ -18,7 +18,7 @@ use super::metrics::{Refusal, count_refusal};
 /// Work that can be refused for far less than it costs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
-    /// The first to go.
+    /// A new connection: the first to go.
     Handshake,
     /// Opening or relaying an oblivious query.
     Oblivious,
@@ -28,28 +28,22 @@ pub enum Work {
 
 /// Whether `work` is to be refused now. If so, that is counted.
 pub fn sheds(work: Work) -> bool {
-    let now = micros(Instant::now());
-    if PACE.due.load(Relaxed) == ASLEEP {
-        PACE.on_time.store(now, Relaxed);
-        PACE.due.store(now, Relaxed);
+    if IS_DOZING.load(Relaxed) && IS_DOZING.swap(false, Relaxed) {
         WAKE.notify_one();
     }
-    // Written seldom, so that the cores do not fight over it.
-    if now > PACE.last_work.load(Relaxed) + DOZE_AFTER / 2 {
-        PACE.last_work.store(now, Relaxed);
-    }
-    let is_shed = PACE.sheds(work, now);
+    let is_shed = QUOTAS[work as usize].is_spent();
     if is_shed {
-        count_refusal(
-            [Refusal::OverloadHandshake, Refusal::OverloadQuery, Refusal::OverloadQuery]
-                [work as usize],
-        );
+        count_refusal(if work == Work::Handshake {
+            Refusal::OverloadHandshake
+        } else {
+            Refusal::OverloadQuery
+        });
     }
     is_shed
 }
 
 pub(super) fn set_max_lag(max_lag: Duration) {
-    PACE.max_lag.store(max_lag.as_micros() as u64, Relaxed);
+    MAX_LAG.store(max_lag.as_micros() as u64, Relaxed);
 }
 
 pub(super) fn watch(max_lag: Duration, shutdown: &Shutdown) {
@@ -57,61 +51,92 @@ pub(super) fn watch(max_lag: Duration, shutdown: &Shutdown) {
     let lags = durations("oblique_event_loop_lag_seconds", "How late a timer ran.", &[])
         .with_label_values::<&str>(&[]);
     shutdown.spawn_chore(async move {
+        let (mut governor, mut last_work) = (Governor::default(), Instant::now());
         loop {
             let due = Instant::now() + PERIOD;
-            PACE.due.store(micros(due), Relaxed);
             tokio::time::sleep_until(due).await;
-            let (lag, now) = (due.elapsed(), micros(Instant::now()));
+            let lag = due.elapsed();
             lags.observe(lag.as_secs_f64());
-            PACE.ran(lag.as_micros() as u64, now);
-            if now > PACE.last_work.load(Relaxed) + DOZE_AFTER {
-                PACE.due.store(ASLEEP, Relaxed);
+            if governor.steer(&QUOTAS, lag, Duration::from_micros(MAX_LAG.load(Relaxed))) {
+                last_work = due;
+            } else if last_work.elapsed() > DOZE_AFTER {
+                IS_DOZING.store(true, Relaxed);
                 WAKE.notified().await;
             }
         }
     });
 }
 
-/// All in microseconds.
+struct Quota {
+    asked: AtomicU64,
+    allowed: AtomicU64,
+}
+
+impl Quota {
+    const fn unlimited() -> Self {
+        Self { asked: AtomicU64::new(0), allowed: AtomicU64::new(u64::MAX) }
+    }
+
+    fn is_spent(&self) -> bool {
+        self.asked.fetch_add(1, Relaxed) >= self.allowed.load(Relaxed)
+    }
+}
+
 #[derive(Default)]
-struct Pace {
-    max_lag: AtomicU64,
-    due: AtomicU64,
-    last_lag: AtomicU64,
-    on_time: AtomicU64,
-    strained_until: AtomicU64,
-    last_work: AtomicU64,
+struct Governor {
+    late_rounds: u32,
+    late_for: Duration,
+    /// For how much longer quotas apply, unless they are needed again.
+    strain_left: Duration,
 }
 
-impl Pace {
-    fn ran(&self, lag: u64, now: u64) {
-        self.last_lag.store(lag, Relaxed);
-        if lag < self.max_lag.load(Relaxed) / 2 {
-            self.on_time.store(now, Relaxed);
-        }
-    }
-
-    fn sheds(&self, work: Work, now: u64) -> bool {
-        let (overdue, max_lag) =
-            (now.saturating_sub(self.due.load(Relaxed)), self.max_lag.load(Relaxed));
-        let is_late = match work {
-            Work::Handshake => overdue > max_lag,
-            Work::Oblivious => overdue > max_lag * 3 / 2,
-            // Most of its cost falls in later rounds.
-            Work::Lookup => overdue.max(self.last_lag.load(Relaxed)) > max_lag * 3 / 2,
+impl Governor {
+    /// Sets the next round's quotas, and says whether there is anything to watch.
+    fn steer(&mut self, quotas: &[Quota; 3], lag: Duration, max_lag: Duration) -> bool {
+        let round = PERIOD + lag;
+        (self.late_rounds, self.late_for) = if lag > max_lag / 2 {
+            (self.late_rounds.saturating_add(1), self.late_for + round)
+        } else {
+            Default::default()
         };
-        // One burst is served whole. So is what came during one stall, unless more follow.
-        let is_lasting = || {
-            self.last_lag.load(Relaxed) >= max_lag / 2
-                && now > self.on_time.load(Relaxed) + BURST_IN_LAGS * max_lag
-        };
-        let is_shed = is_late && (now < self.strained_until.load(Relaxed) || is_lasting());
-        if is_shed {
-            self.strained_until.store(now + STRAIN_LINGERS, Relaxed);
+        self.strain_left = self.strain_left.saturating_sub(round);
+        let counts = quotas
+            .each_ref()
+            .map(|quota| (quota.asked.swap(0, Relaxed), quota.allowed.load(Relaxed)));
+        // One burst is served whole, and so is what came during one stall.
+        let is_lasting = self.late_rounds > 1 && self.late_for > 2 * max_lag;
+        if is_lasting || counts.iter().any(|(asked, allowed)| asked > allowed) {
+            self.strain_left = STRAIN_LINGERS;
         }
-        is_shed
+        for ((quota, (asked, allowed)), (share, least)) in quotas.iter().zip(counts).zip(TERMS) {
+            let scale = (PERIOD + max_lag.mul_f64(share)).div_duration_f64(round);
+            let next = match allowed {
+                _ if self.strain_left.is_zero() => u64::MAX,
+                u64::MAX if is_lasting && scale < 1.0 && asked > least => {
+                    (asked as f64 * scale) as u64
+                }
+                // A quota that is not being used says nothing about what there is room for.
+                _ if asked < allowed / 2 => allowed,
+                _ => (allowed as f64 * scale.sqrt().clamp(0.7, 1.3)).round() as u64,
+            };
+            quota.allowed.store(next.max(least), Relaxed);
+        }
+        !self.strain_left.is_zero() || counts.iter().any(|(asked, _)| *asked > 0)
     }
 }
+
+static QUOTAS: [Quota; 3] = [const { Quota::unlimited() }; 3];
+/// In microseconds.
+static MAX_LAG: AtomicU64 = AtomicU64::new(0);
+static IS_DOZING: AtomicBool = AtomicBool::new(false);
+static WAKE: Notify = Notify::const_new();
+
+/// For each kind of work: the share of `max-lag` that it is steered to, and its least quota.
+const TERMS: [(f64, u64); 3] = [(0.5, 8), (0.6, 24), (0.6, 24)];
+const PERIOD: Duration = Duration::from_millis(10);
+/// An idle laptop is not woken.
+const DOZE_AFTER: Duration = Duration::from_millis(200);
+const STRAIN_LINGERS: Duration = Duration::from_secs(1);
 
 /// Since the first call.
 pub(super) fn micros(at: Instant) -> u64 {
@@ -119,30 +144,46 @@ pub(super) fn micros(at: Instant) -> u64 {
     at.saturating_duration_since(*EPOCH).as_micros() as u64
 }
 
-static PACE: LazyLock<Pace> = LazyLock::new(Pace::default);
-static WAKE: Notify = Notify::const_new();
-
-const PERIOD: Duration = Duration::from_millis(10);
-const ASLEEP: u64 = u64::MAX;
-/// An idle laptop is not woken.
-const DOZE_AFTER: u64 = 200_000;
-const BURST_IN_LAGS: u64 = 4;
-const STRAIN_LINGERS: u64 = 2_000_000;
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// A loop on which a handshake takes 200 µs and a query 40. Each millisecond of a round brings
+    /// `offered` of each for the next. Returns what the last round admitted, and its length.
+    fn simulate(
+        quotas: &[Quota; 3],
+        governor: &mut Governor,
+        offered: [u128; 2],
+        rounds: usize,
+    ) -> ([u32; 2], Duration) {
+        (0..rounds).fold(([0; 2], PERIOD), |(_, last), _| {
+            let admitted = [0, 1].map(|kind| {
+                (0..offered[kind] * last.as_millis()).filter(|_| !quotas[kind].is_spent()).count()
+                    as u32
+            });
+            let round = PERIOD.max(Duration::from_micros(40) * (5 * admitted[0] + admitted[1]));
+            governor.steer(quotas, round - PERIOD, Duration::from_millis(50));
+            (admitted, round)
+        })
+    }
+
     #[test]
-    fn only_lasting_lag_sheds_and_handshakes_go_first() {
-        let pace = Pace { max_lag: 50.into(), ..Pace::default() };
-        let shed_at = |now| [Work::Handshake, Work::Oblivious].map(|work| pace.sheds(work, now));
-        assert_eq!(shed_at(1000), [false, false], "one stall");
-        pace.ran(1000, 1000);
-        pace.due.store(1010, Relaxed);
-        assert_eq!([1020, 1070, 1090].map(shed_at), [[false, false], [true, false], [true, true]]);
-        pace.ran(1, 1100);
-        pace.due.store(1110, Relaxed);
-        assert_eq!(shed_at(1111), [false, false]);
+    fn rounds_stay_short_and_full_handshakes_go_first_and_relief_is_prompt() {
+        let (quotas, governor) = (&[const { Quota::unlimited() }; 3], &mut Governor::default());
+        assert_eq!(simulate(quotas, governor, [500, 0], 1).0, [5000, 0], "one burst");
+        simulate(quotas, governor, [0, 0], 1);
+        let ([handshakes, _], round) = simulate(quotas, governor, [15, 0], 50);
+        assert!(
+            (150..200).contains(&handshakes) && round < Duration::from_millis(40),
+            "{handshakes}"
+        );
+
+        let ([handshakes, queries], round) = simulate(quotas, governor, [15, 20], 200);
+        assert!(
+            handshakes < 50 && u128::from(queries) >= 19 * round.as_millis(),
+            "{handshakes} {queries} {round:?}"
+        );
+        simulate(quotas, governor, [1, 1], 110);
+        assert!(quotas.iter().all(|quota| quota.allowed.load(Relaxed) == u64::MAX));
     }
 }

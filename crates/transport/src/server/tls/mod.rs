@@ -19,7 +19,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::metrics::Fault;
-use super::{Work, sheds};
+
 pub use certificate::{CertificateFiles, CertificateWatch, Certificates, KeyFile, SigningSource};
 pub use ech::EchKey;
 pub(super) use stream::TlsStream;
@@ -115,9 +115,7 @@ impl Acceptor {
         mut tcp: TcpStream,
     ) -> Result<(Box<TlsStream>, Option<String>), Fault> {
         let mut chunk = stream::receive(&mut tcp).await?;
-        if sheds(Work::Handshake) {
-            return Err(Fault::Shed);
-        }
+
         let (mut tape, mut promised) = (self.tape(), None);
         let config = if hello::prefers_aes(&chunk) { &self.in_our_order } else { &self.config };
         if !self.ech_keys.load().is_empty() {
