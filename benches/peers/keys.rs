@@ -11,15 +11,7 @@ const ONE_WORKER: &str = "service.workers = 1";
 
 pub(crate) fn run(card: &mut Scorecard) {
     let site = Site::default();
-    for command in [
-        "init --min-sites 1",
-        "issue de region=EU",
-        "issue us region=NA",
-        "generate odoh --kind odoh --preset eu",
-        "import tls --file server.key --preset eu",
-    ] {
-        site.keys(command);
-    }
+    site.found_fleet();
     isolation(card, &site);
     remote_signing(card, &site);
 }

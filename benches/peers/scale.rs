@@ -70,16 +70,15 @@ pub(crate) fn run(card: &mut Scorecard) {
         figures.map(|figure| figure.0),
     );
     check_flat("bytes a name with 100,000 and 1,000,000", figures.map(|figure| figure.1));
+}
 
-    // Both may use either core, beside the generator.
+/// Both targets may use either core, beside the generator.
+pub(crate) fn workers(_: &mut Scorecard) {
+    let (site, plain) = (Site::default(), free_address());
+    let _upstream = site.target(&format!("dns.listen = '{plain}'"));
     write_names(&site, 1000);
-    let targets = [1, 2].map(|workers| {
-        caching_target(
-            &site,
-            plain,
-            &AS_SHIPPED.replace("workers = 1", &format!("workers = {workers}")),
-        )
-    });
+    let targets =
+        [1, 2].map(|workers| caching_target(&site, plain, &format!("service.workers = {workers}")));
     for target in &targets {
         stdout(&mut site.command(&format!("taskset -apc 0,1 {}", target.pid())));
     }

@@ -31,7 +31,11 @@ pub(crate) fn cost(site: &Site, server: &Process, load: &str) -> f64 {
     let before = server.cpu();
     let run = load_test(site, &format!("run {NAMES} {load}"));
     let answered = number(&run, "/total/rcodes/NOERROR");
-    assert!(answered > 0.98 * number(&run, "/total/scheduled"), "{load}: {}", run["total"]);
+    assert!(
+        answered > 0.98 * number(&run, "/total/scheduled"),
+        "{load}: {}",
+        run["total"]["errors"]
+    );
     (server.cpu() - before) * 1e6 / answered
 }
 

@@ -19,7 +19,7 @@ use tokio::sync::Semaphore;
 use crate::config::Config;
 use crate::front::Site;
 use crate::request::Destination;
-use crate::status::{Kind, RELAYED, Refusal, passed_on};
+use crate::status::{Kind, RELAYED, Refusal, overloaded, passed_on};
 use crate::targets::{Target, Targets};
 use crate::tunnel::Tunnels;
 
@@ -79,7 +79,7 @@ impl HttpService for Relay {
         }
         let Some(_permit) = self.in_flight.try_acquire().ok().filter(|_| !sheds(Work::Oblivious))
         else {
-            return Refusal::from(Error::Overloaded).into_response(Kind::Query);
+            return overloaded();
         };
         let (kind, outcome) = match *request.method() {
             Method::POST => match self.onward(request) {

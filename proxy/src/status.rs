@@ -105,6 +105,20 @@ pub(crate) fn passed_on(
     response
 }
 
+/// As cheap as a reply can be.
+pub(crate) fn overloaded() -> Response<Bytes> {
+    static SHED: LazyLock<IntCounter> =
+        LazyLock::new(|| REQUESTS.with_label_values(&["query", Error::Overloaded.token()]));
+    SHED.inc();
+    let mut response = Response::default();
+    *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    response.headers_mut().insert(
+        PROXY_STATUS,
+        const { HeaderValue::from_static("oblique; error=connection_limit_reached") },
+    );
+    response
+}
+
 pub(crate) fn tunnel_opened() -> Response<Bytes> {
     count(Kind::Tunnel, "ok");
     let mut response = Response::default();

@@ -29,15 +29,7 @@ fn kdig_and_dig_speak_dot_and_doh() {
 #[test]
 fn kdig_aioquic_and_chromium_speak_quic_even_when_the_signature_comes_from_elsewhere() {
     let site = Site::default();
-    for command in [
-        "init --min-sites 1",
-        "issue de region=EU",
-        "issue us region=NA",
-        "generate odoh --kind odoh --preset eu",
-        "import tls --file server.key --preset eu",
-    ] {
-        site.keys(command);
-    }
+    site.found_fleet();
     let targets = ["de", "us"].map(|machine| site.fleet_target(machine, ""));
     eventually("a holder", || {
         dns::dot(targets[1].dot, &site.pki.client("dot")).ask("www.z.test") != "closed"
@@ -69,8 +61,8 @@ fn kdig_aioquic_and_chromium_speak_quic_even_when_the_signature_comes_from_elsew
             &site,
             &["ca.pem"],
             None,
-            &format!("--origin-to-force-quic-on=localhost:{doh3}"),
-            &target.url("/resolve?name=www.z.test"),
+            &format!("--origin-to-force-quic-on=127.0.0.1:{doh3}"),
+            &format!("https://127.0.0.1:{doh3}/resolve?name=www.z.test"),
         );
         eventually("Chromium's page", || browser.log().contains("192.0.2.1"));
         assert_eq!(target.metric("oblique_queries_total doh3"), 2.0);

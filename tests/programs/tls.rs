@@ -9,17 +9,8 @@ use rustls::{ClientConnection, HandshakeKind, NamedGroup, version};
 use crate::oblivious_path::ANY;
 
 fn fleet(site: &Site, more: &[&str]) {
-    let basics = [
-        "init --min-sites 1",
-        "issue de region=EU",
-        "issue at region=EU",
-        "issue us region=NA",
-        "generate odoh --kind odoh --preset eu",
-        "import tls --file server.key --preset eu",
-    ];
-    for command in basics.iter().chain(more) {
-        site.keys(command);
-    }
+    site.found_fleet();
+    more.iter().for_each(|command| drop(site.keys(command)));
 }
 
 #[test]

@@ -78,6 +78,20 @@ impl Site {
         crate::stdout(&mut self.command(&format!("oblique keys {arguments}")))
     }
 
+    /// An authority whose keys `odoh` and `tls` are held by `de` and `at`, and not by `us`.
+    pub fn found_fleet(&self) {
+        for command in [
+            "init --min-sites 1",
+            "issue de region=EU",
+            "issue at region=EU",
+            "issue us region=NA",
+            "generate odoh --kind odoh --preset eu",
+            "import tls --file server.key --preset eu",
+        ] {
+            self.keys(command);
+        }
+    }
+
     /// A target on the wrapped keys `odoh` and `tls`, which other machines can reach.
     pub fn fleet_target(&self, machine: &str, settings: &str) -> Daemon {
         let defaults = format!(

@@ -1,7 +1,7 @@
 //! Sheds costly work when the event loop falls behind.
 //!
-//! One task wakes at a steady pace, and so times each round of the loop. Once rounds have been long
-//! for a while, each kind of costly work gets a quota a round, which is steered to keep rounds near
+//! One task wakes at a steady pace, and so times each round of the loop. After long rounds in a row,
+//! each kind of costly work gets a quota a round, which is steered to keep rounds near
 //! a target. That bounds every wait, and leaves the processor busy with work that will be finished.
 
 use std::sync::LazyLock;
@@ -51,13 +51,14 @@ pub(super) fn watch(max_lag: Duration, shutdown: &Shutdown) {
     let lags = durations("oblique_event_loop_lag_seconds", "How late a timer ran.", &[])
         .with_label_values::<&str>(&[]);
     shutdown.spawn_chore(async move {
-        let (mut governor, mut last_work) = (Governor::default(), Instant::now());
+        let (mut governors, mut last_work) = (Default::default(), Instant::now());
         loop {
             let due = Instant::now() + PERIOD;
             tokio::time::sleep_until(due).await;
             let lag = due.elapsed();
             lags.observe(lag.as_secs_f64());
-            if governor.steer(&QUOTAS, lag, Duration::from_micros(MAX_LAG.load(Relaxed))) {
+            if steer_all(&mut governors, &QUOTAS, lag, Duration::from_micros(MAX_LAG.load(Relaxed)))
+            {
                 last_work = due;
             } else if last_work.elapsed() > DOZE_AFTER {
                 IS_DOZING.store(true, Relaxed);
@@ -82,47 +83,59 @@ impl Quota {
     }
 }
 
+/// Steers one kind of work's quota.
 #[derive(Default)]
 struct Governor {
     late_rounds: u32,
     late_for: Duration,
-    /// For how much longer quotas apply, unless they are needed again.
+    /// For how much longer the quota applies, unless it is needed again.
     strain_left: Duration,
 }
 
 impl Governor {
-    /// Sets the next round's quotas, and says whether there is anything to watch.
-    fn steer(&mut self, quotas: &[Quota; 3], lag: Duration, max_lag: Duration) -> bool {
-        let round = PERIOD + lag;
-        (self.late_rounds, self.late_for) = if lag > max_lag / 2 {
-            (self.late_rounds.saturating_add(1), self.late_for + round)
-        } else {
-            Default::default()
+    /// Sets the next round's quota, and says whether there is anything to watch.
+    fn steer(
+        &mut self,
+        quota: &Quota,
+        (share, least): (f64, u64),
+        lag: Duration,
+        max_lag: Duration,
+    ) -> bool {
+        let (round, bearable) = (PERIOD + lag, max_lag.mul_f64(share));
+        (self.late_rounds, self.late_for) = match lag > bearable {
+            true => (self.late_rounds.saturating_add(1), self.late_for + round),
+            false => Default::default(),
         };
-        self.strain_left = self.strain_left.saturating_sub(round);
-        let counts = quotas
-            .each_ref()
-            .map(|quota| (quota.asked.swap(0, Relaxed), quota.allowed.load(Relaxed)));
         // One burst is served whole, and so is what came during one stall.
         let is_lasting = self.late_rounds > 1 && self.late_for > 2 * max_lag;
-        if is_lasting || counts.iter().any(|(asked, allowed)| asked > allowed) {
-            self.strain_left = STRAIN_LINGERS;
-        }
-        for ((quota, (asked, allowed)), (share, least)) in quotas.iter().zip(counts).zip(TERMS) {
-            let scale = (PERIOD + max_lag.mul_f64(share)).div_duration_f64(round);
-            let next = match allowed {
-                _ if self.strain_left.is_zero() => u64::MAX,
-                u64::MAX if is_lasting && scale < 1.0 && asked > least => {
-                    (asked as f64 * scale) as u64
-                }
-                // A quota that is not being used says nothing about what there is room for.
-                _ if asked < allowed / 2 => allowed,
-                _ => (allowed as f64 * scale.sqrt().clamp(0.7, 1.3)).round() as u64,
-            };
-            quota.allowed.store(next.max(least), Relaxed);
-        }
-        !self.strain_left.is_zero() || counts.iter().any(|(asked, _)| *asked > 0)
+        let (asked, allowed) = (quota.asked.swap(0, Relaxed), quota.allowed.load(Relaxed));
+        self.strain_left = if is_lasting || asked > allowed {
+            STRAIN_LINGERS
+        } else {
+            self.strain_left.saturating_sub(round)
+        };
+        let scale = (PERIOD + bearable).div_duration_f64(round);
+        let next = match allowed {
+            _ if self.strain_left.is_zero() => u64::MAX,
+            u64::MAX if is_lasting && asked > least => (asked as f64 * scale) as u64,
+            // A quota that is not being used says nothing about what there is room for.
+            _ if asked < allowed / 2 => allowed,
+            _ => (allowed as f64 * scale.sqrt().clamp(0.7, 1.3)).round() as u64,
+        };
+        quota.allowed.store(next.max(least), Relaxed);
+        asked > 0 || !self.strain_left.is_zero()
     }
+}
+
+fn steer_all(
+    governors: &mut [Governor; 3],
+    quotas: &[Quota; 3],
+    lag: Duration,
+    max_lag: Duration,
+) -> bool {
+    [0, 1, 2]
+        .map(|kind| governors[kind].steer(&quotas[kind], TERMS[kind], lag, max_lag))
+        .contains(&true)
 }
 
 static QUOTAS: [Quota; 3] = [const { Quota::unlimited() }; 3];
@@ -132,7 +145,7 @@ static IS_DOZING: AtomicBool = AtomicBool::new(false);
 static WAKE: Notify = Notify::const_new();
 
 /// For each kind of work: the share of `max-lag` that it is steered to, and its least quota.
-const TERMS: [(f64, u64); 3] = [(0.5, 8), (0.6, 24), (0.6, 24)];
+const TERMS: [(f64, u64); 3] = [(0.5, 8), (1.0, 24), (1.0, 24)];
 const PERIOD: Duration = Duration::from_millis(10);
 /// An idle laptop is not woken.
 const DOZE_AFTER: Duration = Duration::from_millis(200);
@@ -152,7 +165,7 @@ mod tests {
     /// `offered` of each for the next. Returns what the last round admitted, and its length.
     fn simulate(
         quotas: &[Quota; 3],
-        governor: &mut Governor,
+        governor: &mut [Governor; 3],
         offered: [u128; 2],
         rounds: usize,
     ) -> ([u32; 2], Duration) {
@@ -162,14 +175,14 @@ mod tests {
                     as u32
             });
             let round = PERIOD.max(Duration::from_micros(40) * (5 * admitted[0] + admitted[1]));
-            governor.steer(quotas, round - PERIOD, Duration::from_millis(50));
+            steer_all(governor, quotas, round - PERIOD, Duration::from_millis(50));
             (admitted, round)
         })
     }
 
     #[test]
     fn rounds_stay_short_and_full_handshakes_go_first_and_relief_is_prompt() {
-        let (quotas, governor) = (&[const { Quota::unlimited() }; 3], &mut Governor::default());
+        let (quotas, governor) = (&[const { Quota::unlimited() }; 3], &mut Default::default());
         assert_eq!(simulate(quotas, governor, [500, 0], 1).0, [5000, 0], "one burst");
         simulate(quotas, governor, [0, 0], 1);
         let ([handshakes, _], round) = simulate(quotas, governor, [15, 0], 50);
