@@ -11,7 +11,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
 use oblique_odoh::{Suite, key_id_of};
 use oblique_service::Failure;
 use oblique_transport::client::odoh::{Path, key_list_path};
-use oblique_transport::client::{Error, post};
+use oblique_transport::client::post;
 use oblique_transport::media;
 use oblique_transport::server::{HttpService, StreamingService, Tokens, Work, sheds};
 use tokio::sync::Semaphore;
