@@ -2,7 +2,7 @@
 # podman run -p 443:443 -p 443:443/udp -v oblique:/var/lib/oblique \
 #     --sysctl net.ipv4.ip_unprivileged_port_start=0 oblique oblique-proxy --domain NAME
 
-FROM rust:1.94-bookworm AS build
+FROM rust:1.95-bookworm AS build
 COPY . /source
 WORKDIR /source
 RUN cargo install --locked --path . --root /built

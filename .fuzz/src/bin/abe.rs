@@ -1,15 +1,19 @@
 //! Keys and ciphertexts. Chance would never make a curve point, so the input damages real ones.
 #![no_main]
 
+use std::hash::{DefaultHasher, Hasher};
 use std::sync::LazyLock;
 
 use oblique_abe::{AttributeKey, MasterKey, PublicKey, policy_of, setup};
 
 static REAL: LazyLock<(AttributeKey, [Vec<u8>; 4])> = LazyLock::new(|| {
-    let mut counter = 0u8;
+    // The same objects every time, so that a finding can be replayed.
+    let mut hasher = DefaultHasher::new();
     let mut random = |bytes: &mut [u8]| {
-        counter = counter.wrapping_add(1);
-        (0u8..=255).cycle().zip(bytes).for_each(|(index, byte)| *byte = (index ^ counter) & 0x3f);
+        bytes.fill_with(|| {
+            hasher.write_u8(0);
+            hasher.finish() as u8
+        });
         Ok(())
     };
     let (public, master) = setup(&mut random).unwrap();
