@@ -27,19 +27,20 @@ fn kdig_and_dig_speak_dot_and_doh() {
 }
 
 #[test]
-fn kdig_aioquic_and_chromium_speak_quic_even_when_the_signature_comes_from_elsewhere() {
+fn kdig_speaks_quic_and_so_do_aioquic_and_chromium_when_the_signature_comes_from_elsewhere() {
     let site = Site::default();
     site.found_fleet();
     let targets = ["de", "us"].map(|machine| site.fleet_target(machine, ""));
     eventually("a holder", || {
         dns::dot(targets[1].dot, &site.pki.client("dot")).ask("www.z.test") != "closed"
     });
+    // kdig 3.2 crashes if it is asked to verify a certificate over QUIC. It also sends no probes, so
+    // it works only with a target that signs for itself.
+    let kdig =
+        format!("kdig @127.0.0.1 -p {} +quic +padding=128 www.z.test", targets[0].dot.port());
+    assert_has!(stdout(&mut site.command(&kdig)), "NOERROR", "192.0.2.1", "468");
     for target in &targets {
         let (doh3, doq) = (target.address.port(), target.dot.port());
-        // kdig 3.2 crashes if it is asked to verify a certificate over QUIC.
-        let kdig = format!("kdig @127.0.0.1 -p {doq} +quic +padding=128 www.z.test");
-        assert_has!(stdout(&mut site.command(&kdig)), "NOERROR", "192.0.2.1", "468");
-
         let aioquic = |protocol: &str, port: u16, id| {
             let mut message = query("www.z.test", "A");
             message.metadata.id = id;
