@@ -98,6 +98,7 @@ pub(crate) fn small(card: &mut Scorecard) {
             &site.path("stub.log"),
             address,
         );
+        stub.logged("ready pid=");
         eventually("an answer", || ask(address, "www.z.test") == "NoError 192.0.2.1");
         (stub, address)
     };

@@ -85,7 +85,9 @@ impl Daemon for Args {
         config.routes.allow_direct_key_fetch |= self.allow_direct_key_fetch;
         config.routes.post_quantum |= self.post_quantum;
         config.dnssec.validate = self.dnssec.then_some(true).or(config.dnssec.validate);
-        config.cache.size.get_or_insert(Size(4 << 20));
+        // One worker is ample for a home, and each further one has a heap of its own.
+        config.service.workers.get_or_insert(std::num::NonZeroU16::MIN);
+        config.cache.size.get_or_insert(Size(2 << 20));
         // A stub fails closed, and recovers with the very next query.
         config.cache.serve_stale.get_or_insert(Span::seconds(0));
         config.cache.failure_ttl.get_or_insert(Span::seconds(0));
