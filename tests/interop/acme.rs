@@ -98,16 +98,7 @@ fn a_domain_is_a_whole_set_up_and_its_certificate_is_renewed_and_kept() {
 fn one_holder_orders_for_a_fleet_and_a_machine_without_the_key_answers_the_challenge() {
     oblique_testkit::peers::require_isolation();
     let site = Site::default();
-    for command in [
-        "init --min-sites 1",
-        "issue de region=EU",
-        "issue at region=EU",
-        "issue us region=NA",
-        "generate odoh --kind odoh --preset eu",
-        "generate tls --kind ecdsa --preset eu",
-    ] {
-        site.keys(command);
-    }
+    site.found_fleet_with("generate tls --kind ecdsa");
     let outside = free_address();
     let pebble = pebble(&site, outside.port(), 3600);
     let acme = format!(

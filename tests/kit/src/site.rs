@@ -80,13 +80,18 @@ impl Site {
 
     /// An authority whose keys `odoh` and `tls` are held by `de` and `at`, and not by `us`.
     pub fn found_fleet(&self) {
+        self.found_fleet_with("import tls --file server.key");
+    }
+
+    /// The same, with the command that makes the key `tls`.
+    pub fn found_fleet_with(&self, make_tls: &str) {
         for command in [
             "init --min-sites 1",
             "issue de region=EU",
             "issue at region=EU",
             "issue us region=NA",
             "generate odoh --kind odoh --preset eu",
-            "import tls --file server.key --preset eu",
+            &format!("{make_tls} --preset eu"),
         ] {
             self.keys(command);
         }
