@@ -26,6 +26,7 @@ pub(in crate::server) struct TlsStream {
     unread: Vec<u8>,
     pub(super) outgoing: Vec<u8>,
     has_peer_closed: bool,
+    /// Whether our notice of the end has been sent, or is not wanted.
     has_closed: bool,
 }
 
@@ -199,6 +200,8 @@ impl AsyncRead for TlsStream {
             let mut chunk = ReadBuf::uninit(&mut space);
             ready!(Pin::new(&mut self.tcp).poll_read(cx, &mut chunk))?;
             if chunk.filled().is_empty() {
+                // It left with no notice, so ours would only earn a reset.
+                (self.has_peer_closed, self.has_closed) = (true, true);
                 break;
             }
             self.take(chunk.filled_mut(), Some(reader)).map_err(io::Error::other)?;
