@@ -1,11 +1,12 @@
 //! Bounded scenarios against the real processes: `just stress [SECTION]`.
 
 mod abuse;
+mod cap;
 mod outages;
 mod overload;
 mod soak;
 
-use oblique_testkit::scorecard::{self, Scorecard, load_test, pin};
+use oblique_testkit::scorecard::{self, Scorecard, load_test, median, pin};
 
 fn main() -> std::process::ExitCode {
     oblique_testkit::peers::require_isolation();

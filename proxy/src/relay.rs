@@ -77,7 +77,7 @@ impl HttpService for Relay {
         if let Some(refusal) = self.live.load().refusal(&request) {
             return refusal;
         }
-        let Some(_permit) = self.in_flight.try_acquire().ok().filter(|_| !sheds(Work::Oblivious))
+        let Some(_permit) = self.in_flight.try_acquire().ok().filter(|_| !sheds(Work::Relay))
         else {
             return overloaded();
         };

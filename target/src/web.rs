@@ -37,6 +37,9 @@ impl HttpService for Web {
         let is_ours = path == self.doh.path;
         if is_ours && request.method() == Method::POST && media::is(request.headers(), media::ODOH)
         {
+            if sheds(Work::Opening) {
+                return overloaded();
+            }
             Box::pin(self.oblivious(request.body())).await
         } else if is_get && if is_ours { json::is_wanted(&request) } else { path == json::PATH } {
             Box::pin(json::respond(&self.doh, &request, client.ip())).await
@@ -48,17 +51,8 @@ impl HttpService for Web {
 
 impl Web {
     async fn oblivious(&self, sealed: &Bytes) -> Response<Bytes> {
-        let outcome = match sheds(Work::Oblivious) {
-            true => Err(StatusCode::SERVICE_UNAVAILABLE),
-            false => {
-                trace::span(
-                    trace::Parent::sampled(),
-                    "odoh",
-                    self.keys.answer(&self.target, sealed),
-                )
-                .await
-            }
-        };
+        let answering = self.keys.answer(&self.target, sealed);
+        let outcome = trace::span(trace::Parent::sampled(), "odoh", answering).await;
         let status = outcome.as_ref().err().copied().unwrap_or(StatusCode::OK);
         // Refusals carry the media type too, or some relays turn a 401 into a 502.
         let mut response = typed_response(outcome.unwrap_or_default(), media::ODOH, None);
@@ -78,4 +72,11 @@ impl Web {
             Err(error) => text_response(StatusCode::BAD_REQUEST, &error.to_string()),
         }
     }
+}
+
+/// As cheap as a reply can be.
+fn overloaded() -> Response<Bytes> {
+    let mut response = Response::default();
+    *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    response
 }

@@ -45,9 +45,11 @@ fn an_http2_connection_that_has_rested_carries_on_with_its_tables_and_windows() 
     let handshakes = || [&target, &proxy].map(|hop| hop.metric("handshakes_total"));
     assert_eq!(ask(stub.address, "first.any.z.test"), ANY);
     let before = handshakes();
-    // The last round takes more than a whole flow-control window each way.
-    for (round, queries) in [1, 5, 1, 500].into_iter().enumerate() {
-        sleep_ms(1300);
+    // After a long pause it rests as soon as it has answered. The last round takes more than a whole
+    // flow-control window each way.
+    let rounds = [(1300, 1), (2300, 1), (100, 5), (1300, 1), (1300, 500)];
+    for (round, (pause, queries)) in rounds.into_iter().enumerate() {
+        sleep_ms(pause);
         in_parallel(5, |worker| {
             (worker..queries).step_by(5).for_each(|number| {
                 assert_eq!(ask(stub.address, &format!("n{round}-{number}.any.z.test")), ANY)

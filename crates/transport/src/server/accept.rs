@@ -1,5 +1,6 @@
 //! Takes TCP connections and hands them to a protocol.
 
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,9 +11,9 @@ use oblique_service::sockets::{self, Type};
 use oblique_service::{Failure, Throttle};
 use rustix::net::{SocketFlags, acceptfrom_with};
 use tokio::io::Interest;
-
 use tokio::net::TcpStream;
 
+use super::load::{abandons_handshake, pause_after_shedding};
 use super::metrics::{Fault, QUERIES};
 use super::session::Session;
 use super::tls::{ACME_PROTOCOL, Acceptor, TlsStream};
@@ -142,16 +143,21 @@ async fn accept_forever<F: Future<Output = Option<()>> + Send + 'static>(
     static WARNING: Throttle = Throttle::new();
     loop {
         // In large batches, so that a backlog is here, where it can be shed, and not in the kernel.
+        let (_, mut is_drained, mut has_shed) = (socket.readable().await, false, false);
         for _ in 0..BATCH {
             let accept =
                 || Ok(acceptfrom_with(&socket, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?);
-            match tokio::task::unconstrained(socket.async_io(Interest::READABLE, accept)).await {
+            match socket.try_io(Interest::READABLE, accept) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    is_drained = true;
+                    break;
+                }
                 Ok((tcp, peer)) => {
                     let port = port.load();
-                    // Before anything is spent on it. Our own machines and monitors are never shed.
-                    if ([Transport::Admin, Transport::Keys].contains(&port.transport)
-                        || !sheds(Work::Handshake))
-                        && let Some(Ok(peer)) = peer.map(SocketAddr::try_from)
+                    // Before anything is spent on it.
+                    if may_shed(&port) && sheds(Work::Handshake) {
+                        has_shed = true;
+                    } else if let Some(Ok(peer)) = peer.map(SocketAddr::try_from)
                         && let Some(session) = Session::new(port.clone(), peer)
                         && let Ok(tcp) = TcpStream::from_std(tcp.into())
                     {
@@ -166,8 +172,17 @@ async fn accept_forever<F: Future<Output = Option<()>> + Send + 'static>(
                 }
             }
         }
-        tokio::task::yield_now().await;
+        if has_shed {
+            tokio::time::sleep(pause_after_shedding()).await;
+        } else if !is_drained {
+            tokio::task::yield_now().await;
+        }
     }
+}
+
+/// Our own machines and monitors are never shed.
+fn may_shed(port: &Port) -> bool {
+    ![Transport::Admin, Transport::Keys].contains(&port.transport)
 }
 
 /// Learns who the client is, and whether it may stay.
@@ -190,7 +205,15 @@ async fn handshake(
     session: &mut Session,
 ) -> Option<(Box<TlsStream>, Option<String>)> {
     greet(&mut tcp, session).await?;
-    let (tls, name) = session.set_up(acceptor.accept(tcp)).await?;
+    let may_shed = may_shed(&session.port);
+    let shaking = async {
+        tcp.readable().await.map_err(|_| Fault::Closed)?;
+        if may_shed && abandons_handshake() {
+            return Err(Fault::Shed);
+        }
+        acceptor.accept(tcp).await
+    };
+    let (tls, name) = session.set_up(shaking).await?;
     session.shook_hands(tls.is_resumed());
     session.certificate = tls.client_certificate().cloned().map(Arc::new);
     session.establish();

@@ -78,7 +78,7 @@ impl Server {
     /// Listens to nothing yet.
     pub fn new(limits: &Limits, settings: &Settings, shutdown: &Shutdown) -> Result<Self, Failure> {
         let log = settings.connection_log.as_deref().map(ConnectionLog::open).transpose()?;
-        load::watch(limits.max_lag.0, shutdown);
+        load::watch(limits.max_lag.0);
         Ok(Self::with(limits.clone(), log, shutdown))
     }
 

@@ -15,7 +15,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::Port;
 use super::clients::Client;
-use super::load::micros;
+use super::load::{Refused, micros};
 use super::metrics::{Ending, Fault, Refusal, count_refusal};
 use super::roster::Seat;
 
@@ -41,6 +41,7 @@ pub(super) struct Session {
     deadline: Option<Instant>,
     first_and_last_query: Option<(Instant, Instant)>,
     queries: u64,
+    refused: Refused,
     ending: Option<Ending>,
     /// Put off only when it fires, so that a query costs no timer operation.
     alarm: Pin<Box<Sleep>>,
@@ -74,6 +75,7 @@ impl Session {
             deadline: Some(deadline),
             first_and_last_query: None,
             queries: 0,
+            refused: Refused::default(),
             ending: None,
             alarm: Box::pin(sleep_until(deadline)),
         })
@@ -196,6 +198,13 @@ impl Session {
         match self.admit(now) && client.is_none_or(|client| client.admits(&self.port.limits, now)) {
             true => Ok(forwarded.map_or(self.peer, |address| SocketAddr::new(address, 0))),
             false => Err(StatusCode::TOO_MANY_REQUESTS),
+        }
+    }
+
+    /// Ends a turn that began when `refused_here` was `before`. A flood may close its connection.
+    pub(super) fn note_refusals(&mut self, before: u64) {
+        if self.ending.is_none() && self.refused.is_too_many(before) {
+            self.end(Ending::Shed);
         }
     }
 

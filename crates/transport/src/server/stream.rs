@@ -13,6 +13,7 @@ use oblique_wire::{Answer, Header, Query, Rejection, ReplyStyle};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadBuf};
 use tokio::time::Instant;
 
+use super::load::refused_here;
 use super::metrics::Ending;
 use super::session::{Phase, Session};
 use super::{DnsService, Transport, split_frames};
@@ -99,7 +100,9 @@ impl<S: Stream> Connection<'_, S> {
             Poll::Ready(_) => {}
         }
         let (mut partial, now) = (std::mem::take(&mut self.partial), Instant::now());
+        let refused = refused_here();
         split_frames(&mut partial, chunk.filled(), |message| self.take(message, now));
+        self.session.note_refusals(refused);
         if !partial.is_empty() {
             self.session.expect_the_rest();
         }

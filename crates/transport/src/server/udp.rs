@@ -13,6 +13,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::dns::overloaded;
+use super::load::Backlog;
 use super::{DnsService, Port, Transport};
 
 pub(super) fn serve(
@@ -56,7 +57,7 @@ impl Listener {
     async fn run(self: Arc<Self>) {
         let mut space = vec![0; BATCH * SLOT];
         let mut senders = [RecvMeta::default(); BATCH];
-        let mut outbox = Outbox::default();
+        let (mut outbox, mut backlog) = (Outbox::default(), Backlog::default());
         loop {
             let mut slots = space.chunks_mut(SLOT);
             let mut slots = [(); BATCH].map(|()| IoSliceMut::new(slots.next().unwrap_or_default()));
@@ -65,11 +66,13 @@ impl Listener {
             let Ok(count) = self.socket.async_io(Interest::READABLE, receive).await else {
                 continue;
             };
-            let (port, now) = (self.port.load(), Instant::now());
+            let (port, now, mut has_looked_up) = (self.port.load_full(), Instant::now(), false);
+            backlog.note(count == BATCH, now);
             for (slot, sender) in slots.iter().zip(&senders).take(count) {
                 for message in slot[..sender.len].chunks(sender.stride.max(1)) {
                     let start = outbox.bytes.len();
-                    self.take(&port, message, sender, now, &mut outbox.bytes);
+                    has_looked_up |=
+                        self.take(&port, message, sender, now, &backlog, &mut outbox.bytes);
                     outbox.replies.extend(
                         (outbox.bytes.len() > start)
                             .then_some((start..outbox.bytes.len(), *sender)),
@@ -77,21 +80,30 @@ impl Listener {
                 }
             }
             self.send_all(&mut outbox, now);
+            // Lookups go before more are taken on, so that the queue is where it can be shed.
+            if has_looked_up {
+                tokio::task::yield_now().await;
+            }
         }
     }
 
+    /// Says whether it has started a lookup.
     fn take(
         self: &Arc<Self>,
         port: &Port,
         message: &[u8],
         sender: &RecvMeta,
         now: Instant,
+        backlog: &Backlog,
         reply: &mut Vec<u8>,
-    ) {
+    ) -> bool {
         let query = match Query::parse(message) {
             Ok(query) => query,
-            Err(Rejection::NotAQuery) => return,
-            Err(Rejection::Reply(refusal)) => return reply.extend(refusal),
+            Err(Rejection::NotAQuery) => return false,
+            Err(Rejection::Reply(refusal)) => {
+                reply.extend(refusal);
+                return false;
+            }
         };
         let address = sender.addr.ip().to_canonical();
         // The source may be forged, so a client over its rate gets nothing at all.
@@ -101,23 +113,26 @@ impl Listener {
             .get(address, &port.limits)
             .is_some_and(|client| !client.admits(&port.limits, now))
         {
-            return;
+            return false;
         }
         let answer = match self.service.settle(&query.question, Some(address)) {
             Some(answer) => answer,
+            None if backlog.sheds() => overloaded(&query.question),
             None => match self.lookups.clone().try_acquire_owned() {
                 Ok(permit) => {
                     let (listener, sender) = (self.clone(), *sender);
-                    return port.shared.shutdown.spawn(async move {
+                    port.shared.shutdown.spawn(async move {
                         let answer = listener.service.answer(&query.question).await;
                         listener.send(&query.reply(&answer, ReplyStyle::Udp), &sender, now);
                         drop(permit);
                     });
+                    return true;
                 }
                 Err(_) => overloaded(&query.question),
             },
         };
         query.write_reply(&answer, ReplyStyle::Udp, reply);
+        false
     }
 
     /// In one system call, unless each reply must be told its source address.

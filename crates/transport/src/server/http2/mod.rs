@@ -5,6 +5,7 @@ mod wire;
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -15,9 +16,11 @@ use h2::server::{Builder, Connection, SendResponse};
 use h2::{Reason, RecvStream};
 use http::header::CONTENT_LENGTH;
 use http::{Method, Request, Response, StatusCode};
-use tokio::time::sleep;
+use tokio::task::yield_now;
+use tokio::time::{Instant, sleep};
 
 use super::http::{advertise_http3, declares_more_than};
+use super::load::refused_here;
 use super::metrics::{Ending, Fault};
 use super::session::{Phase, Session};
 use super::{HttpService, Limits, append};
@@ -43,8 +46,11 @@ pub(super) async fn serve(
         session.set_up(handshake).await
     };
     let mut connection = Box::pin(opening).await;
+    let mut is_sparse = false;
     while let Some(awake) = connection {
-        let is_resting = Box::pin(converse(awake, wire, session, service, &mut http3_port)).await;
+        let conversing = converse(awake, wire, session, service, &mut http3_port, is_sparse);
+        let is_resting = Box::pin(conversing).await;
+        let rested = Instant::now();
         let stirring = poll_fn(|cx| {
             if session.phase(false, cx) == Phase::Open {
                 wire.poll_stir(cx)
@@ -53,6 +59,8 @@ pub(super) async fn serve(
             }
         });
         connection = if is_resting && stirring.await {
+            // Resting at once needs no timer, and frees memory while it is still in the cache.
+            is_sparse = rested.elapsed() >= REST_AFTER;
             wire.rebuild(&builder(&session.port.limits))
         } else {
             None
@@ -71,21 +79,23 @@ fn builder(limits: &Limits) -> Builder {
     builder
 }
 
-/// Serves until the connection ends, or has been idle long enough to rest, and says which.
+/// Serves until the connection ends, or has been idle long enough to rest, and says which. A client
+/// whose queries are sparse is not waited for.
 async fn converse<S: Stream>(
     mut connection: Box<Connection<&Wire<S>, Bytes>>,
     wire: &Wire<S>,
     session: &mut Session,
     service: &impl HttpService,
     http3_port: &mut Option<u16>,
+    is_sparse: bool,
 ) -> bool {
     let limits = session.port.limits.clone();
-    let (mut waiting, mut rest, mut is_closing, mut resets) =
-        (FuturesUnordered::new(), None, false, 0u64);
+    let (mut waiting, mut fresh) = (FuturesUnordered::new(), Vec::new());
+    let (mut rest, mut is_closing, mut resets) = (None, false, 0u64);
     poll_fn(|cx| {
-        let mut fresh = Vec::new();
+        let mut has_had_turn = false;
         loop {
-            match session.phase(!waiting.is_empty(), cx) {
+            match session.phase(!waiting.is_empty() || !fresh.is_empty(), cx) {
                 Phase::Over => return Poll::Ready(false),
                 Phase::Closing if !is_closing => {
                     is_closing = true;
@@ -120,8 +130,11 @@ async fn converse<S: Stream>(
                 let client = session.admit_request(&mut request);
                 fresh.push((request, responder, client));
             }
-            let has_more_to_write = !fresh.is_empty();
-            for (request, responder, client) in fresh.drain(..) {
+            // One batch a turn, or a client that keeps asking would keep the worker to itself.
+            let has_more_to_write = !fresh.is_empty() && !has_had_turn;
+            let batch = if has_more_to_write { std::mem::take(&mut fresh) } else { Vec::new() };
+            let refused = refused_here();
+            for (request, responder, client) in batch {
                 let mut answering = Box::pin(handle(
                     service,
                     wire,
@@ -137,6 +150,7 @@ async fn converse<S: Stream>(
                     Poll::Pending => waiting.push(answering),
                 }
             }
+            session.note_refusals(refused);
             if replies > 0 {
                 rest = None;
                 session.touch();
@@ -147,6 +161,7 @@ async fn converse<S: Stream>(
                 return Poll::Ready(false);
             }
             if has_more_to_write {
+                has_had_turn = true;
                 continue;
             }
             return match wire.poll_send(cx) {
@@ -158,12 +173,19 @@ async fn converse<S: Stream>(
                         && !connection.has_streams() =>
                 {
                     session.set_busy(false);
+                    if is_sparse {
+                        return Poll::Ready(true);
+                    }
                     rest.get_or_insert_with(|| Box::pin(sleep(REST_AFTER)))
                         .poll_unpin(cx)
                         .map(|()| true)
                 }
                 _ => {
-                    session.set_busy(!waiting.is_empty());
+                    session.set_busy(!waiting.is_empty() || !fresh.is_empty());
+                    if !fresh.is_empty() {
+                        // Unlike a plain wake, this lets timers and other sockets go first.
+                        let _ = pin!(yield_now()).poll(cx);
+                    }
                     Poll::Pending
                 }
             };

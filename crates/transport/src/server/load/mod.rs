@@ -1,64 +1,135 @@
 //! Sheds costly work when the event loop falls behind.
 //!
-//! One task wakes at a steady pace, and so times each round of the loop. After long rounds in a row,
-//! each kind of costly work gets a quota a round, which is steered to keep rounds near
-//! a target. That bounds every wait, and leaves the processor busy with work that will be finished.
+//! One task wakes at a steady pace, and so times each round of the loop. A round that runs far too
+//! long is cut short. After late rounds in a row, each kind of work gets a quota a round, which bounds
+//! every wait and leaves the processor busy with work that will be finished. If the refusals
+//! themselves then cost too much, the connections that cause them are closed.
 
+mod governor;
+
+use std::cell::Cell;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use oblique_service::Shutdown;
 use oblique_service::metrics::durations;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::metrics::{Refusal, count_refusal};
+use governor::{Governor, PERIOD, Rations};
 
-/// Work that can be refused for far less than it costs.
+/// Work that can be refused for less than it costs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
     /// A new connection: the first to go.
     Handshake,
-    /// Opening or relaying an oblivious query.
-    Oblivious,
+    /// Opening an oblivious query.
+    Opening,
+    /// Relaying one.
+    Relay,
     /// A cache miss.
     Lookup,
 }
 
 /// Whether `work` is to be refused now. If so, that is counted.
 pub fn sheds(work: Work) -> bool {
+    counted(work, !RATIONS.admits(work, watched_now()))
+}
+
+/// A handshake is admitted well before it is paid for, and so is asked about again then.
+pub(super) fn abandons_handshake() -> bool {
+    counted(Work::Handshake, !RATIONS.has_time_to_shake_hands(watched_now()))
+}
+
+/// The time, once it is sure that rounds are being timed.
+fn watched_now() -> u64 {
     if IS_DOZING.load(Relaxed) && IS_DOZING.swap(false, Relaxed) {
         WAKE.notify_one();
     }
-    let is_shed = QUOTAS[work as usize].is_spent();
-    if is_shed {
-        count_refusal(if work == Work::Handshake {
-            Refusal::OverloadHandshake
-        } else {
-            Refusal::OverloadQuery
-        });
+    micros(Instant::now())
+}
+
+/// The queue of a UDP socket, which does not make the event loop late.
+#[derive(Default)]
+pub(super) struct Backlog {
+    since: Option<Instant>,
+    is_standing: bool,
+}
+
+impl Backlog {
+    /// Notes whether a read may have left some behind.
+    pub(super) fn note(&mut self, has_more: bool, now: Instant) {
+        self.since = has_more.then(|| self.since.unwrap_or(now));
+        self.is_standing = self.since.is_some_and(|since| (now - since) / 2 > RATIONS.max_lag());
+    }
+
+    /// Whether to refuse a cache miss. That goes on until the queue is empty.
+    pub(super) fn sheds(&self) -> bool {
+        counted(Work::Lookup, self.is_standing)
+    }
+}
+
+fn counted(work: Work, is_shed: bool) -> bool {
+    if is_shed && work == Work::Handshake {
+        count_refusal(Refusal::OverloadHandshake);
+    } else if is_shed {
+        count_refusal(Refusal::OverloadQuery);
+        REFUSED_HERE.set(REFUSED_HERE.get() + 1);
     }
     is_shed
 }
 
-pub(super) fn set_max_lag(max_lag: Duration) {
-    MAX_LAG.store(max_lag.as_micros() as u64, Relaxed);
+/// How long a listener rests after turning connections away, since they may try again at once.
+pub(super) fn pause_after_shedding() -> Duration {
+    if RATIONS.is_crowded() { 6 * PERIOD } else { PERIOD }
 }
 
-pub(super) fn watch(max_lag: Duration, shutdown: &Shutdown) {
+/// How many queries this thread has shed. Read around a connection's turn, it gives that one's share.
+pub(super) fn refused_here() -> u64 {
+    REFUSED_HERE.get()
+}
+
+/// The queries that one connection has had shed in one round.
+#[derive(Default)]
+pub(super) struct Refused {
+    round: u32,
+    count: u32,
+}
+
+impl Refused {
+    /// Adds those since [`refused_here`] was `before`, and says whether the connection is to close.
+    pub(super) fn is_too_many(&mut self, before: u64) -> bool {
+        let (count, round) = ((refused_here() - before) as u32, RATIONS.round());
+        if count == 0 {
+            return false;
+        }
+        if self.round == round {
+            self.count = self.count.saturating_add(count);
+            return false;
+        }
+        let last = std::mem::replace(self, Self { round, count });
+        last.round.wrapping_add(1) == round && RATIONS.dismisses(last.count.into())
+    }
+}
+
+pub(super) fn set_max_lag(max_lag: Duration) {
+    RATIONS.set_max_lag(max_lag);
+}
+
+/// It goes on while the daemon drains, or the last round would never end.
+pub(super) fn watch(max_lag: Duration) {
     set_max_lag(max_lag);
     let lags = durations("oblique_event_loop_lag_seconds", "How late a timer ran.", &[])
         .with_label_values::<&str>(&[]);
-    shutdown.spawn_chore(async move {
-        let (mut governors, mut last_work) = (Default::default(), Instant::now());
+    tokio::spawn(async move {
+        let (mut governor, mut last_work) = (Governor::default(), Instant::now());
         loop {
             let due = Instant::now() + PERIOD;
             tokio::time::sleep_until(due).await;
             let lag = due.elapsed();
             lags.observe(lag.as_secs_f64());
-            if steer_all(&mut governors, &QUOTAS, lag, Duration::from_micros(MAX_LAG.load(Relaxed)))
-            {
+            if governor.steer(&RATIONS, lag, micros(due + lag)) {
                 last_work = due;
             } else if last_work.elapsed() > DOZE_AFTER {
                 IS_DOZING.store(true, Relaxed);
@@ -68,135 +139,19 @@ pub(super) fn watch(max_lag: Duration, shutdown: &Shutdown) {
     });
 }
 
-struct Quota {
-    asked: AtomicU64,
-    allowed: AtomicU64,
-}
-
-impl Quota {
-    const fn unlimited() -> Self {
-        Self { asked: AtomicU64::new(0), allowed: AtomicU64::new(u64::MAX) }
-    }
-
-    fn is_spent(&self) -> bool {
-        self.asked.fetch_add(1, Relaxed) >= self.allowed.load(Relaxed)
-    }
-}
-
-/// Steers one kind of work's quota.
-#[derive(Default)]
-struct Governor {
-    late_rounds: u32,
-    late_for: Duration,
-    /// For how much longer the quota applies, unless it is needed again.
-    strain_left: Duration,
-}
-
-impl Governor {
-    /// Sets the next round's quota, and says whether there is anything to watch.
-    fn steer(
-        &mut self,
-        quota: &Quota,
-        (share, least): (f64, u64),
-        lag: Duration,
-        max_lag: Duration,
-    ) -> bool {
-        let (round, bearable) = (PERIOD + lag, max_lag.mul_f64(share));
-        (self.late_rounds, self.late_for) = match lag > bearable {
-            true => (self.late_rounds.saturating_add(1), self.late_for + round),
-            false => Default::default(),
-        };
-        // One burst is served whole, and so is what came during one stall.
-        let is_lasting = self.late_rounds > 1 && self.late_for > 2 * max_lag;
-        let (asked, allowed) = (quota.asked.swap(0, Relaxed), quota.allowed.load(Relaxed));
-        self.strain_left = if is_lasting || asked > allowed {
-            STRAIN_LINGERS
-        } else {
-            self.strain_left.saturating_sub(round)
-        };
-        let scale = (PERIOD + bearable).div_duration_f64(round);
-        let next = match allowed {
-            _ if self.strain_left.is_zero() => u64::MAX,
-            u64::MAX if is_lasting && asked > least => (asked as f64 * scale) as u64,
-            // A quota that is not being used says nothing about what there is room for.
-            _ if asked < allowed / 2 => allowed,
-            _ => (allowed as f64 * scale.sqrt().clamp(0.7, 1.3)).round() as u64,
-        };
-        quota.allowed.store(next.max(least), Relaxed);
-        asked > 0 || !self.strain_left.is_zero()
-    }
-}
-
-fn steer_all(
-    governors: &mut [Governor; 3],
-    quotas: &[Quota; 3],
-    lag: Duration,
-    max_lag: Duration,
-) -> bool {
-    [0, 1, 2]
-        .map(|kind| governors[kind].steer(&quotas[kind], TERMS[kind], lag, max_lag))
-        .contains(&true)
-}
-
-static QUOTAS: [Quota; 3] = [const { Quota::unlimited() }; 3];
-/// In microseconds.
-static MAX_LAG: AtomicU64 = AtomicU64::new(0);
-static IS_DOZING: AtomicBool = AtomicBool::new(false);
-static WAKE: Notify = Notify::const_new();
-
-/// For each kind of work: the share of `max-lag` that it is steered to, and its least quota.
-const TERMS: [(f64, u64); 3] = [(0.5, 8), (1.0, 24), (1.0, 24)];
-const PERIOD: Duration = Duration::from_millis(10);
-/// An idle laptop is not woken.
-const DOZE_AFTER: Duration = Duration::from_millis(200);
-const STRAIN_LINGERS: Duration = Duration::from_secs(1);
-
 /// Since the first call.
 pub(super) fn micros(at: Instant) -> u64 {
     static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
     at.saturating_duration_since(*EPOCH).as_micros() as u64
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+static RATIONS: Rations = Rations::new();
+static IS_DOZING: AtomicBool = AtomicBool::new(false);
+static WAKE: Notify = Notify::const_new();
 
-    /// A loop on which a handshake takes 200 µs and a query 40. Each millisecond of a round brings
-    /// `offered` of each for the next. Returns what the last round admitted, and its length.
-    fn simulate(
-        quotas: &[Quota; 3],
-        governor: &mut [Governor; 3],
-        offered: [u128; 2],
-        rounds: usize,
-    ) -> ([u32; 2], Duration) {
-        (0..rounds).fold(([0; 2], PERIOD), |(_, last), _| {
-            let admitted = [0, 1].map(|kind| {
-                (0..offered[kind] * last.as_millis()).filter(|_| !quotas[kind].is_spent()).count()
-                    as u32
-            });
-            let round = PERIOD.max(Duration::from_micros(40) * (5 * admitted[0] + admitted[1]));
-            steer_all(governor, quotas, round - PERIOD, Duration::from_millis(50));
-            (admitted, round)
-        })
-    }
-
-    #[test]
-    fn rounds_stay_short_and_full_handshakes_go_first_and_relief_is_prompt() {
-        let (quotas, governor) = (&[const { Quota::unlimited() }; 3], &mut Default::default());
-        assert_eq!(simulate(quotas, governor, [500, 0], 1).0, [5000, 0], "one burst");
-        simulate(quotas, governor, [0, 0], 1);
-        let ([handshakes, _], round) = simulate(quotas, governor, [15, 0], 50);
-        assert!(
-            (150..200).contains(&handshakes) && round < Duration::from_millis(40),
-            "{handshakes}"
-        );
-
-        let ([handshakes, queries], round) = simulate(quotas, governor, [15, 20], 200);
-        assert!(
-            handshakes < 50 && u128::from(queries) >= 19 * round.as_millis(),
-            "{handshakes} {queries} {round:?}"
-        );
-        simulate(quotas, governor, [1, 1], 110);
-        assert!(quotas.iter().all(|quota| quota.allowed.load(Relaxed) == u64::MAX));
-    }
+thread_local! {
+    static REFUSED_HERE: Cell<u64> = const { Cell::new(0) };
 }
+
+/// An idle laptop is not woken.
+const DOZE_AFTER: Duration = Duration::from_millis(200);
