@@ -21,6 +21,7 @@ fn main() -> std::process::ExitCode {
     scorecard::run(&[
         ("serving", serving::run),
         ("scale", scale::run),
+        ("veterans", scale::veterans),
         ("workers", scale::workers),
         ("front", front::run),
         ("stub", stub::run),

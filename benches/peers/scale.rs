@@ -1,6 +1,6 @@
 //! Whether costs stay flat as connections, cached names and workers grow.
 
-use oblique_testkit::{Site, free_address, sleep_ms, stdout};
+use oblique_testkit::{Site, free_address, peers, sleep_ms, stdout};
 
 use crate::serving::{NAMES, caching_target, cost, idle_memory, write_names};
 use crate::{AS_SHIPPED, Scorecard, load_test, median, pin};
@@ -22,7 +22,7 @@ pub(crate) fn run(card: &mut Scorecard) {
 
     write_names(&site, 1000);
     for mode in ["dot", "doh"] {
-        let figures = [1500, 15_000].map(|connections| {
+        let measure = |connections: usize, rate: usize| {
             let target = start("");
             let lane =
                 format!("-m {mode} -s {}", if mode == "dot" { target.dot } else { target.address });
@@ -32,7 +32,10 @@ pub(crate) fn run(card: &mut Scorecard) {
             let cpu = std::thread::scope(|scope| {
                 let base = answers();
                 scope.spawn(|| {
-                    load_test(&site, &format!("run {NAMES} {lane} -c {connections} -Q 2000 -l 15"))
+                    load_test(
+                        &site,
+                        &format!("run {NAMES} {lane} -c {connections} -Q {rate} -l 15"),
+                    )
                 });
                 sleep_ms(9000);
                 let before = (target.cpu(), answers());
@@ -41,15 +44,13 @@ pub(crate) fn run(card: &mut Scorecard) {
                 (target.cpu() - before.0) * 1e6 / (answers() - before.1)
             });
             (cpu, memory)
-        });
-        check_flat(
-            &format!("{mode}, µs a query at 1,500 and 15,000 connections"),
-            figures.map(|figure| figure.0),
-        );
-        check_flat(
-            &format!("{mode}, KiB a connection at 1,500 and 15,000"),
-            figures.map(|figure| figure.1),
-        );
+        };
+        let (few, few_but_busy, many) =
+            (measure(1500, 200), measure(1500, 2000), measure(15_000, 2000));
+        let what = |figure: &str| format!("{mode}, {figure} at 1,500 and 15,000 connections");
+        check_flat(&what("µs a query, each client at one rate,"), [few.0, many.0]);
+        check_flat(&what("µs a query, all at one rate,"), [few_but_busy.0, many.0]);
+        check_flat(&what("KiB a connection"), [few.1, many.1]);
     }
 
     let figures = [100_000, 1_000_000].map(|names| {
@@ -70,6 +71,32 @@ pub(crate) fn run(card: &mut Scorecard) {
         figures.map(|figure| figure.0),
     );
     check_flat("bytes a name with 100,000 and 1,000,000", figures.map(|figure| figure.1));
+}
+
+/// What a DoH connection holds once it has carried too many queries to rest.
+pub(crate) fn veterans(_: &mut Scorecard) {
+    const CONNECTIONS: usize = 2000;
+    let site = Site::default();
+    write_names(&site, 1000);
+    let (_nsd, unbound) = peers::unbound_over_nsd(&site, "z.zone");
+    let (target, (dnsdist, _)) =
+        (caching_target(&site, unbound.dns, AS_SHIPPED), peers::dnsdist(&site, unbound.dns));
+    let [ours, theirs] = [(&target.process, target.address), (&dnsdist.process, dnsdist.doh)].map(
+        |(server, address)| {
+            let load = |shape: &str| {
+                load_test(&site, &format!("run {NAMES} -s https://{address} {shape}"))
+            };
+            pin(&site, server);
+            load("-n 1 -q 4");
+            let before = server.memory();
+            std::thread::scope(|scope| {
+                scope.spawn(|| load(&format!("-c {CONNECTIONS} --think 250ms -l 14")));
+                sleep_ms(13_000);
+                (server.memory() - before) / 1024.0 / CONNECTIONS as f64
+            })
+        },
+    );
+    println!("        KiB a DoH connection after 50 queries: {ours:.1}, dnsdist {theirs:.1}");
 }
 
 /// Both targets may use either core, beside the generator.

@@ -106,7 +106,7 @@ impl Default for Limits {
             exempt: None,
             max_connections: None,
             max_memory: None,
-            max_lag: Span(std::time::Duration::from_millis(25)),
+            max_lag: Span(std::time::Duration::from_millis(50)),
             handshake_timeout: Span::seconds(10),
             request_timeout: Span::seconds(5),
             max_streams: NonZeroU16::new(256).unwrap_or(NonZeroU16::MIN),

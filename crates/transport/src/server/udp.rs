@@ -61,13 +61,16 @@ impl Listener {
         loop {
             let mut slots = space.chunks_mut(SLOT);
             let mut slots = [(); BATCH].map(|()| IoSliceMut::new(slots.next().unwrap_or_default()));
-            let receive = || self.state.recv((&self.socket).into(), &mut slots, &mut senders);
+            let receive = || {
+                let outcome = self.state.recv((&self.socket).into(), &mut slots, &mut senders);
+                backlog.note(matches!(outcome, Ok(BATCH)));
+                outcome
+            };
             // Errors here are about earlier replies, such as ICMP from a client that has left.
             let Ok(count) = self.socket.async_io(Interest::READABLE, receive).await else {
                 continue;
             };
             let (port, now, mut has_looked_up) = (self.port.load_full(), Instant::now(), false);
-            backlog.note(count == BATCH, now);
             for (slot, sender) in slots.iter().zip(&senders).take(count) {
                 for message in slot[..sender.len].chunks(sender.stride.max(1)) {
                     let start = outbox.bytes.len();

@@ -169,6 +169,7 @@ async fn converse<S: Stream>(
                 Poll::Ready(Ok(()))
                     if !is_closing
                         && waiting.is_empty()
+                        && fresh.is_empty()
                         && wire.may_rest()
                         && !connection.has_streams() =>
                 {

@@ -82,7 +82,7 @@ impl Rations {
         let max_lag = self.max_lag.load(Relaxed);
         // A long gap is a stall, which counts for little, so that what came during it is served.
         let idle_since = self.last_asked.swap(now, Relaxed).max(self.busy_since.load(Relaxed));
-        if let Some(stall) = now.saturating_sub(idle_since).checked_sub(max_lag) {
+        if let Some(stall) = now.saturating_sub(idle_since).checked_sub(max_lag / 2) {
             self.busy_since.fetch_add(stall, Relaxed);
         }
         let busy_for = now.saturating_sub(self.busy_since.load(Relaxed));
@@ -116,19 +116,20 @@ impl Governor {
     pub(super) fn steer(&mut self, rations: &Rations, lag: Duration, now: u64) -> bool {
         let (round, max_lag) = (PERIOD + lag, rations.max_lag());
         // Counted from the first slip, since a backlog grows faster than the lag shows it.
-        (self.late_rounds, self.late_for) = match lag > max_lag / 8 {
+        (self.late_rounds, self.late_for) = match lag > max_lag / 16 {
             true => (self.late_rounds.saturating_add(1), self.late_for + round),
             false => Default::default(),
         };
-        let is_lasting = self.late_rounds > 1 && self.late_for / 2 > max_lag;
+        let is_lasting = self.late_rounds > 1 && self.late_for > max_lag;
         let (mut is_needed, mut refused_queries, mut excess) = (false, 0, 0.0);
         for (kind, (quota, terms)) in rations.quotas.iter().zip(TERMS).enumerate() {
             let [admitted, refused] = [&quota.admitted, &quota.refused].map(|n| n.swap(0, Relaxed));
             let (allowed, bearable) = (quota.allowed.load(Relaxed), max_lag.mul_f64(terms.lag));
-            let is_behind = is_lasting && lag > bearable;
-            let (is_strained, left) = (is_behind || refused > 0, &mut self.strain_left[kind]);
+            // An answer may take several rounds, so they are steered well under what is borne.
+            let (aim, is_strained) = (bearable / 2, is_lasting && lag > bearable || refused > 0);
+            let left = &mut self.strain_left[kind];
             *left = if is_strained { LINGER } else { left.saturating_sub(round) };
-            let scale = (PERIOD + bearable).div_duration_f64(round);
+            let scale = (PERIOD + aim).div_duration_f64(round);
             // Gently, because much of what is admitted is paid for a round or two later.
             let step = |from: u64| (from as f64 * scale.cbrt().clamp(0.6, 1.3)).round() as u64;
             let next = match allowed {
@@ -146,7 +147,7 @@ impl Governor {
             if kind != Work::Handshake as usize {
                 refused_queries += refused;
                 let over = refused as f64 - terms.refusals * admitted as f64;
-                excess += if is_behind { over.max(0.0) } else { 0.0 };
+                excess += if is_lasting && lag > aim { over.max(0.0) } else { 0.0 };
             }
         }
         self.thin_the_crowd(rations, lag, refused_queries, excess as u64);
@@ -166,8 +167,8 @@ impl Governor {
             if has_dismissed { LINGER } else { self.crowding_left.saturating_sub(PERIOD + lag) };
         if !self.crowding_left.is_zero() {
             let newcomers = match rations.max_lag() {
-                max_lag if refused > 0 || lag > max_lag => 0,
-                max_lag if lag > max_lag / 8 => 1,
+                max_lag if refused > 0 || lag > max_lag / 2 => 0,
+                max_lag if lag > max_lag / 16 => 1,
                 _ => HANDSHAKES.least - 1,
             };
             rations.quotas[Work::Handshake as usize].allowed.store(newcomers, Relaxed);
@@ -176,7 +177,7 @@ impl Governor {
 }
 
 struct Terms {
-    /// The share of `max-lag` that the quota is steered to.
+    /// The share of `max-lag` that is borne without a quota.
     lag: f64,
     /// The least quota.
     least: u64,
@@ -214,7 +215,7 @@ mod tests {
     impl Loop {
         fn new() -> Self {
             let rations = Rations::new();
-            rations.set_max_lag(Duration::from_millis(25));
+            rations.set_max_lag(Duration::from_millis(50));
             Self { rations, governor: Governor::default(), now: 0, last: 10_000 }
         }
 
@@ -255,7 +256,7 @@ mod tests {
             };
             (events.round(both), events.last)
         };
-        assert!((0..50).all(|_| serve(15, 0).1 < 65_000));
+        assert!((0..50).all(|_| serve(15, 0).1 < 115_000));
         let ([[handshakes, _], _], round) = serve(15, 0);
         assert!((100..125).contains(&handshakes) && round < 25_000, "{handshakes} in {round}");
 

@@ -59,9 +59,9 @@ pub(super) struct Backlog {
 
 impl Backlog {
     /// Notes whether a read may have left some behind.
-    pub(super) fn note(&mut self, has_more: bool, now: Instant) {
-        self.since = has_more.then(|| self.since.unwrap_or(now));
-        self.is_standing = self.since.is_some_and(|since| (now - since) / 2 > RATIONS.max_lag());
+    pub(super) fn note(&mut self, has_more: bool) {
+        self.since = has_more.then(|| self.since.unwrap_or_else(Instant::now));
+        self.is_standing = self.since.is_some_and(|since| since.elapsed() / 2 > RATIONS.max_lag());
     }
 
     /// Whether to refuse a cache miss. That goes on until the queue is empty.
