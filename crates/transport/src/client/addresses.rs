@@ -1,5 +1,7 @@
 //! Finds the address of a server that is given by name.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,8 +22,8 @@ pub enum Lookup {
     System,
     /// These plain DNS servers, never the C library, whose resolver may be this very process.
     Servers(Arc<[SocketAddr]>),
-    /// Like `Servers`, with those that the system names at the time, except loopback ones and
-    /// the addresses given.
+    /// The system's hosts file, and then like `Servers`, with those that the system names at the
+    /// time, except loopback ones and the addresses given.
     SystemServersExcept(Arc<[SocketAddr]>),
 }
 
@@ -49,6 +51,12 @@ impl Lookup {
                     let found = found.map_err(|error| Error::Lookup(error.to_string()))?;
                     Ok((found.map(|socket| socket.ip()).collect(), SYSTEM_TTL))
                 }
+                Self::SystemServersExcept(_)
+                    if let Ok(hosts) = File::open("/etc/hosts")
+                        && let found @ [_, ..] = &listed_in(hosts, name)[..] =>
+                {
+                    Ok((found.to_vec(), SYSTEM_TTL))
+                }
                 _ => ask_in_turn(&self.servers(), name).await,
             }
         };
@@ -70,6 +78,19 @@ pub fn system_name_servers() -> Vec<SocketAddr> {
         }
     }
     servers
+}
+
+/// A name's addresses near the top of a hosts file, the rest of which may be a vast block list.
+fn listed_in(hosts: impl Read, name: &str) -> Vec<IpAddr> {
+    let address = |line: Vec<u8>| {
+        let line = String::from_utf8_lossy(&line);
+        let mut words = line.split('#').next()?.split_whitespace();
+        let address: IpAddr = words.next()?.parse().ok()?;
+        (words.any(|word| word.eq_ignore_ascii_case(name)) && !address.is_unspecified())
+            .then_some(address)
+    };
+    let lines = BufReader::new(hosts.take(MAX_HOSTS)).split(b'\n');
+    lines.map_while(Result::ok).filter_map(address).collect()
 }
 
 /// Starts each server a moment after the one before, and takes the first good answer.
@@ -157,9 +178,22 @@ impl Addresses {
 }
 
 const OPENWRT_RESOLV_CONF: &str = "/tmp/resolv.conf.d/resolv.conf.auto";
+const MAX_HOSTS: u64 = 256 * 1024;
 const MAX_ADDRESSES: usize = 16;
 const MAX_TTL: Duration = Duration::from_secs(3600);
 /// The C library does not tell the real one.
 const SYSTEM_TTL: Duration = Duration::from_secs(60);
 const STAGGER: Duration = Duration::from_millis(250);
 const TIMEOUT: Duration = Duration::from_secs(2);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hosts_file_gives_every_address_of_a_name_but_not_a_blocked_one() {
+        let hosts = b"# \xff\n192.0.2.1\tother P.test\r\n0.0.0.0 p.test\n192.0.2.9 q.test # p.test\n::1 p.test";
+        let found: Vec<_> = listed_in(&hosts[..], "p.test").iter().map(IpAddr::to_string).collect();
+        assert_eq!(found, ["192.0.2.1", "::1"]);
+    }
+}
