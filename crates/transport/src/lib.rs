@@ -34,8 +34,11 @@ impl hyper_util::client::legacy::connect::Connection for Box<dyn Stream> {
 
 /// The cryptography behind every TLS session.
 pub fn crypto() -> Arc<CryptoProvider> {
-    static PROVIDER: LazyLock<Arc<CryptoProvider>> =
-        LazyLock::new(|| rustls::crypto::aws_lc_rs::default_provider().into());
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+        // Seeding takes some 50 ms, which would otherwise pass for the first handshake's.
+        let _ = aws_lc_rs::rand::fill(&mut [0]);
+        rustls::crypto::aws_lc_rs::default_provider().into()
+    });
     PROVIDER.clone()
 }
 
