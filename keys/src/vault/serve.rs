@@ -35,6 +35,9 @@ pub(crate) fn serve(args: &ServeArgs) -> Result<(), Failure> {
     if is_socket && UnixStream::connect(&args.socket).is_err() {
         std::fs::remove_file(&args.socket).context(args.socket.display())?;
     }
+    if let Some(folder) = args.socket.parent() {
+        std::fs::create_dir_all(folder).context(folder.display())?;
+    }
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o117));
     let listener = UnixListener::bind(&args.socket).context(args.socket.display())?;
     if let Some(user) = &args.user {
