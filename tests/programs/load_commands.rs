@@ -129,6 +129,29 @@ fn capacity_finds_a_known_ceiling_and_plan_divides_by_it() {
 }
 
 #[test]
+fn capacity_takes_refusals_for_loss_and_says_why() {
+    let (site, started, free_at) = (Site::default(), std::time::Instant::now(), AtomicU64::new(0));
+    // Past 100 queries a second, with a burst of 20, it refuses.
+    let server = Fake::new(move |seen| {
+        let now = started.elapsed().as_millis() as u64;
+        let (done, mut reply) =
+            (free_at.load(SeqCst).max(now) + 10, seen.reply([192, 0, 2, 7], 60));
+        match done - now {
+            ..200 => free_at.store(done, SeqCst),
+            _ => reply.metadata.response_code = hickory_proto::op::ResponseCode::Refused,
+        }
+        Some((100, reply))
+    });
+    let line = format!("oblique-loadtest capacity -s {} -l 1 --max-p99 1s --json", server.address);
+    let (status, found, progress) = output(&mut site.command(&line));
+    assert_eq!(status, 0, "{progress}");
+    let ceiling =
+        number(&serde_json::from_str(&found).unwrap(), "/lanes/0/queries_per_second/value");
+    assert!((50.0..130.0).contains(&ceiling), "{found}");
+    assert!(progress.contains("exempt this one"), "{progress}");
+}
+
+#[test]
 fn plan_trades_cpu_for_memory_as_the_idle_timeout_grows() {
     let site = Site::default();
     let target = site.target("");

@@ -156,11 +156,14 @@ pub(crate) fn run(args: &Args) -> Result<(), Failure> {
 }
 
 impl Args {
-    fn judge(&self, offered: f64, tally: &Tally) -> Trial {
+    /// A server that sheds load answers REFUSED or SERVFAIL, but some names always get the latter.
+    fn judge(&self, offered: f64, tally: &Tally, usual_servfail: f64) -> Trial {
         let p99_ms = tally.latency.quantile_ms(0.99);
-        let passed = tally.loss() <= self.max_loss
+        let unusual = (tally.share_of("SERVFAIL") - 2.0 * usual_servfail).max(0.0);
+        let loss = tally.loss() + tally.share_of("REFUSED") + unusual;
+        let passed = loss <= self.max_loss
             && p99_ms.is_some_and(|p99| p99 <= self.max_p99.as_secs_f64() * 1e3);
-        Trial { offered, p99_ms, loss: tally.loss(), passed }
+        Trial { offered, p99_ms, loss, passed }
     }
 
     /// Starts from what a closed loop reaches, and narrows the gap to 5%.
@@ -170,6 +173,9 @@ impl Args {
         if let Some(error) = guess.total.errors.keys().next().filter(|_| guess.total.answered == 0)
         {
             eprintln!("{}: {error}", guess.lanes[0].label);
+        }
+        if let Some(warning) = guess.total.rationing() {
+            eprintln!("{}: {warning}", guess.lanes[0].label);
         }
         let (mut rate, mut too_much) = ((guess.answers_a_second() * 0.7).ceil(), f64::INFINITY);
         while rate >= 1.0 && ceiling.trials.len() < MAX_TRIALS && too_much > ceiling.value * 1.05 {
@@ -183,7 +189,7 @@ impl Args {
                 ceiling.limited_by = Limit::Search;
                 break;
             }
-            let trial = self.judge(rate, &run.total);
+            let trial = self.judge(rate, &run.total, guess.total.share_of("SERVFAIL"));
             eprintln!(
                 "{}: {} {what} a second: {}",
                 run.lanes[0].label,
@@ -221,7 +227,7 @@ impl Args {
             crowd.grow_to(size).await;
             crowd.take_tally();
             crowd.ask_around().await;
-            let trial = self.judge(size as f64, &crowd.take_tally());
+            let trial = self.judge(size as f64, &crowd.take_tally(), 1.0);
             if trial.passed {
                 ceiling.value = ceiling.value.max(crowd.open() as f64);
             }

@@ -156,6 +156,23 @@ impl Tally {
         self.scheduled.saturating_sub(self.answered) as f64 / self.scheduled.max(1) as f64
     }
 
+    /// The share of all queries that got that rcode.
+    pub(crate) fn share_of(&self, rcode: &str) -> f64 {
+        self.rcodes.get(rcode).map_or(0.0, |count| *count as f64 / self.scheduled.max(1) as f64)
+    }
+
+    /// Says so if the server seems to be holding the generator to one client's allowance.
+    pub(crate) fn rationing(&self) -> Option<String> {
+        let closed = oblique_transport::client::Error::Closed.to_string();
+        let is_sign = |error: &str| error.contains("status 429") || error.contains(&closed);
+        let errors = self.errors.iter().filter(|(error, _)| is_sign(error));
+        let failed: f64 = errors.map(|(_, count)| *count as f64).sum();
+        let percent = 100.0 * (self.share_of("REFUSED") + failed / self.scheduled.max(1) as f64);
+        (percent > 1.0).then(|| {
+            format!("the server turned {percent:.0}% of queries away; if it limits each client, exempt this one")
+        })
+    }
+
     /// Counts an error under its message; a server cannot make the table grow without end.
     pub(crate) fn note_error(&mut self, message: &str, count: u64) {
         let has_room = self.errors.len() < MAX_ERRORS || self.errors.contains_key(message);

@@ -33,6 +33,7 @@ impl Run {
             .map(|reason| format!("the generator was the bottleneck: {reason}"));
         let partial = (self.shards.len() as u64) < self.settings.shards;
         limited
+            .chain(self.total.rationing())
             .chain(self.interrupted.then(|| "the run was interrupted".to_owned()))
             .chain(partial.then(|| {
                 format!("this holds {} of {} shards", self.shards.len(), self.settings.shards)
