@@ -9,6 +9,7 @@ use oblique_testkit::{Daemon, Process, Site, free_address, number, peers, sleep_
 use crate::table::Table;
 use crate::{AS_SHIPPED, Scorecard, load_test, median, on_other_core, pin};
 
+const ROUNDS: usize = 9;
 pub(crate) const NAMES: &str = "--ca ca.pem -d names";
 
 pub(crate) fn write_names(site: &Site, count: usize) {
@@ -83,17 +84,18 @@ pub(crate) fn run(card: &mut Scorecard) {
     ] {
         load_test(&site, &format!("run {NAMES} {lane} -n 1 -q 10"));
     }
-    // Rounds take turns, so that a slow spell of the machine falls on all alike.
+    // The machine's speed drifts, so servers take turns, and the round with the median ratio stands.
     let contest = |load: &str, servers: &[(&Process, String)]| -> Vec<f64> {
-        let rounds = [(); 3].map(|()| {
-            servers
-                .iter()
-                .map(|(server, lane)| cost(&site, server, &format!("{lane} {load} -l 2")))
-                .collect::<Vec<_>>()
-        });
-        (0..servers.len())
-            .map(|index| median(rounds.iter().map(|round| round[index]).collect()))
-            .collect()
+        let turn = |(server, lane): &(&Process, String)| {
+            cost(&site, server, &format!("{lane} {load} -l 1"))
+        };
+        let mut rounds: Vec<Vec<f64>> =
+            (0..ROUNDS).map(|_| servers.iter().map(turn).collect()).collect();
+        let ratio = |costs: &[f64]| {
+            costs[1..].iter().fold(f64::MAX, |best, cost| best.min(*cost)) / costs[0]
+        };
+        rounds.sort_by(|a, b| ratio(a).total_cmp(&ratio(b)));
+        rounds.swap_remove(ROUNDS / 2)
     };
     let lane = |mode: &str, dot: SocketAddr, doh: SocketAddr| {
         format!("-m {mode} -s {}", if mode == "dot" { dot } else { doh })

@@ -95,23 +95,25 @@ fn flood(
         let flooded = run(format!("-c {clients} -Q {:.0} -l {SECONDS}", 3.0 * peak));
         sleep_ms(2000);
         let after = run(format!("-c {clients} -Q {:.0} -l 2", peak / 2.0));
+        let seconds = flooded["series"].as_array().unwrap().iter().skip(1);
         let total = |name: &str| number(&flooded, &format!("/total/{name}"));
         [
             peak,
             100.0 * good(&flooded) / SECONDS / peak,
             total("latency/p99_ms"),
+            seconds.filter_map(|second| second["latency"]["p99_ms"].as_f64()).fold(0.0, f64::max),
             100.0 * (total("timed_out") + total("not_sent")) / total("scheduled"),
             number(&after, "/total/scheduled") - good(&after),
         ]
     };
     let trials = capped(site, daemon, SHARE, || [(); 3].map(trial));
-    let [peak, kept, p99, unheard, lost] =
+    let [peak, kept, p99, settled, unheard, lost] =
         std::array::from_fn(|figure| median(trials.map(|trial| trial[figure]).into()));
     card.check(
         kept >= 90.0 && p99 < 250.0 && unheard < 1.0 && lost == 0.0,
         format_args!(
-            "{title}: peak {peak:.0} a second; kept {kept:.0}%, p99 {p99:.0} ms, {unheard:.1}% timed out; \
-             2 s later {lost} lost\n        each trial: {trials:.0?}"
+            "{title}: peak {peak:.0} a second; kept {kept:.0}%, p99 {p99:.0} ms (worst after the first second {settled:.0}), \
+             {unheard:.1}% timed out; 2 s later {lost} lost\n        each trial: {trials:.0?}"
         ),
     );
 }

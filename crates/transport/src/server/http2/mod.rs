@@ -6,7 +6,7 @@ mod wire;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::task::Poll;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -93,8 +93,9 @@ async fn converse<S: Stream>(
     let (mut waiting, mut fresh) = (FuturesUnordered::new(), Vec::new());
     let (mut rest, mut is_closing, mut resets) = (None, false, 0u64);
     poll_fn(|cx| {
-        let mut has_had_turn = false;
-        loop {
+        // One batch a turn, or a client that keeps asking would keep the worker to itself. The first
+        // pass answers, and the second writes.
+        for is_answering in [true, false] {
             match session.phase(!waiting.is_empty() || !fresh.is_empty(), cx) {
                 Phase::Over => return Poll::Ready(false),
                 Phase::Closing if !is_closing => {
@@ -107,11 +108,9 @@ async fn converse<S: Stream>(
             let mut count = |was_wanted: bool| {
                 (replies, resets) = (replies + 1, resets + u64::from(!was_wanted))
             };
-            while let Poll::Ready(Some(was_wanted)) = waiting.poll_next_unpin(cx) {
-                count(was_wanted);
-            }
-            // Accepting also writes the replies so far.
-            while let Poll::Ready(next) = connection.poll_accept(cx) {
+            // Each reply wakes whoever polled last, which would only cost this task another turn.
+            let waker = if is_answering { Waker::noop() } else { cx.waker() };
+            while let Poll::Ready(next) = connection.poll_accept(&mut Context::from_waker(waker)) {
                 let (mut request, mut responder) = match next {
                     Some(Ok(stream)) => stream,
                     Some(Err(error)) if error.reason() == Some(Reason::ENHANCE_YOUR_CALM) => {
@@ -130,9 +129,10 @@ async fn converse<S: Stream>(
                 let client = session.admit_request(&mut request);
                 fresh.push((request, responder, client));
             }
-            // One batch a turn, or a client that keeps asking would keep the worker to itself.
-            let has_more_to_write = !fresh.is_empty() && !has_had_turn;
-            let batch = if has_more_to_write { std::mem::take(&mut fresh) } else { Vec::new() };
+            while is_answering && let Poll::Ready(Some(was_wanted)) = waiting.poll_next_unpin(cx) {
+                count(was_wanted);
+            }
+            let batch = if is_answering { std::mem::take(&mut fresh) } else { Vec::new() };
             let refused = refused_here();
             for (request, responder, client) in batch {
                 let mut answering = Box::pin(handle(
@@ -160,36 +160,23 @@ async fn converse<S: Stream>(
                 session.end(Ending::Resets);
                 return Poll::Ready(false);
             }
-            if has_more_to_write {
-                has_had_turn = true;
-                continue;
-            }
-            return match wire.poll_send(cx) {
-                Poll::Ready(Err(_)) => Poll::Ready(false),
-                Poll::Ready(Ok(()))
-                    if !is_closing
-                        && waiting.is_empty()
-                        && fresh.is_empty()
-                        && wire.may_rest()
-                        && !connection.has_streams() =>
-                {
-                    session.set_busy(false);
-                    if is_sparse {
-                        return Poll::Ready(true);
-                    }
-                    rest.get_or_insert_with(|| Box::pin(sleep(REST_AFTER)))
-                        .poll_unpin(cx)
-                        .map(|()| true)
-                }
-                _ => {
-                    session.set_busy(!waiting.is_empty() || !fresh.is_empty());
-                    if !fresh.is_empty() {
-                        // Unlike a plain wake, this lets timers and other sockets go first.
-                        let _ = pin!(yield_now()).poll(cx);
-                    }
-                    Poll::Pending
-                }
-            };
+        }
+        let is_busy = !waiting.is_empty() || !fresh.is_empty();
+        session.set_busy(is_busy);
+        let is_sent = match wire.poll_send(cx) {
+            Poll::Ready(Err(_)) => return Poll::Ready(false),
+            outcome => outcome.is_ready(),
+        };
+        if !fresh.is_empty() {
+            // Unlike a plain wake, this lets timers and other sockets go first.
+            let _ = pin!(yield_now()).poll(cx);
+        }
+        if !is_sent || is_busy || is_closing || !wire.may_rest() || connection.has_streams() {
+            Poll::Pending
+        } else if is_sparse {
+            Poll::Ready(true)
+        } else {
+            rest.get_or_insert_with(|| Box::pin(sleep(REST_AFTER))).poll_unpin(cx).map(|()| true)
         }
     })
     .await

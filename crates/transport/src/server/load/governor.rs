@@ -14,6 +14,8 @@ pub(super) struct Rations {
     last_asked: AtomicU64,
     /// Handshakes whose hellos have been answered in this round.
     shaken: AtomicU64,
+    /// Whether the last round was over half of `max-lag` late.
+    was_late: AtomicBool,
     /// How many refusals a round are to be ended by closing connections.
     excess: AtomicU64,
     /// The last round's refusals.
@@ -40,6 +42,7 @@ impl Rations {
             busy_since: at(0),
             last_asked: at(0),
             shaken: at(0),
+            was_late: AtomicBool::new(false),
             excess: at(0),
             refused: at(0),
             has_dismissed: AtomicBool::new(false),
@@ -86,7 +89,9 @@ impl Rations {
             self.busy_since.fetch_add(stall, Relaxed);
         }
         let busy_for = now.saturating_sub(self.busy_since.load(Relaxed));
-        busy_for.saturating_sub(PERIOD.as_micros() as u64) / 2 > max_lag
+        // One burst gets longer.
+        let allowance = if self.was_late.load(Relaxed) { 1 } else { 2 };
+        busy_for.saturating_sub(PERIOD.as_micros() as u64) / allowance > max_lag
     }
 
     /// Whether to close a connection that had that many queries refused in the last round. One with
@@ -105,6 +110,7 @@ impl Rations {
 pub(super) struct Governor {
     late_rounds: u32,
     late_for: Duration,
+    last_lag: Duration,
     /// For how much longer each quota applies, unless it is needed again.
     strain_left: [Duration; KINDS],
     /// For how much longer those who were dismissed may be trying to come back.
@@ -121,17 +127,21 @@ impl Governor {
             false => Default::default(),
         };
         let is_lasting = self.late_rounds > 1 && self.late_for > max_lag;
+        let is_worsening = lag / 2 > std::mem::replace(&mut self.last_lag, lag);
         let (mut is_needed, mut refused_queries, mut excess) = (false, 0, 0.0);
         for (kind, (quota, terms)) in rations.quotas.iter().zip(TERMS).enumerate() {
             let [admitted, refused] = [&quota.admitted, &quota.refused].map(|n| n.swap(0, Relaxed));
             let (allowed, bearable) = (quota.allowed.load(Relaxed), max_lag.mul_f64(terms.lag));
             // An answer may take several rounds, so they are steered well under what is borne.
-            let (aim, is_strained) = (bearable / 2, is_lasting && lag > bearable || refused > 0);
+            let aim = bearable / 2;
+            let is_strained =
+                is_lasting && lag > if is_worsening { aim } else { bearable } || refused > 0;
             let left = &mut self.strain_left[kind];
             *left = if is_strained { LINGER } else { left.saturating_sub(round) };
             let scale = (PERIOD + aim).div_duration_f64(round);
-            // Gently, because much of what is admitted is paid for a round or two later.
-            let step = |from: u64| (from as f64 * scale.cbrt().clamp(0.6, 1.3)).round() as u64;
+            // Near the aim gently, because much of what is admitted is paid for a round or two later.
+            let factor = if is_lasting && lag > max_lag { scale } else { scale.cbrt() };
+            let step = |from: u64| (from as f64 * factor.clamp(0.4, 1.3)).round() as u64;
             let next = match allowed {
                 _ if left.is_zero() => UNLIMITED,
                 UNLIMITED if is_strained && admitted >= terms.least => {
@@ -152,6 +162,7 @@ impl Governor {
         }
         self.thin_the_crowd(rations, lag, refused_queries, excess as u64);
         rations.shaken.store(0, Relaxed);
+        rations.was_late.store(lag > max_lag / 2, Relaxed);
         rations.busy_since.store(now, Relaxed);
         rations.round.fetch_add(1, Relaxed);
         is_needed || !self.crowding_left.is_zero()
