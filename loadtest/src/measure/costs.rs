@@ -33,23 +33,47 @@ pub(crate) fn measure_memory(
                     .calibration_connections
                     .min(socket_budget(&lane.endpoint) / workload.lanes.len() as u64);
                 let mut crowd = Crowd::new(&alone(workload, lane, Behaviour::default())).await;
-                // The first fifth takes up what is spent only once.
+                // An HTTP/2 server may shrink a connection once it idles, so it gets time to. Every
+                // reading then has as many fresh connections, and what is spent only once.
+                let is_paced = lane.endpoint.first_hop().scheme.is_http();
                 let mut readings = Vec::new();
-                for size in [size / 5, size] {
-                    crowd.grow_to(size).await;
+                for &fifths in if is_paced { &[1, 2, 3, 4, 5][..] } else { &[1, 5] } {
+                    if is_paced && fifths > 1 {
+                        keep_open(&crowds).await;
+                        tokio::time::sleep(IDLING).await;
+                    }
+                    crowd.grow_to(size * fifths / 5).await;
                     tokio::time::sleep(SETTLING).await;
                     readings.push((crowd.open() as f64, probe.sample()?.resident_bytes));
                 }
-                let (added, grown) = (readings[1].0 - readings[0].0, readings[1].1 - readings[0].1);
-                costs.connection_bytes =
-                    (added >= MIN_CONNECTIONS && grown > 0.0).then(|| (grown / added).round());
-                costs.extra_queries = crowd.take_tally().sent;
-                crowds.push(crowd);
+                costs.connection_bytes = median_growth(&readings);
+                crowds.push((index, crowd, is_paced));
             }
             all.push(costs);
         }
+        for (index, crowd, _) in &crowds {
+            all[*index].extra_queries = crowd.take_tally().sent;
+        }
         Ok(all)
     })
+}
+
+/// Bytes a connection, from readings of both. An allocator grows and shrinks by fits.
+fn median_growth(readings: &[(f64, f64)]) -> Option<f64> {
+    let steps = readings.windows(2).map(|pair| (pair[1].0 - pair[0].0, pair[1].1 - pair[0].1));
+    let mut slopes: Vec<_> = steps
+        .filter(|(added, grown)| *added >= MIN_CONNECTIONS && *grown > 0.0)
+        .map(|(added, grown)| (grown / added).round())
+        .collect();
+    slopes.sort_by(f64::total_cmp);
+    slopes.get(slopes.len() / 2).copied()
+}
+
+/// DoT and TCP servers may close a connection after two idle seconds.
+async fn keep_open(crowds: &[(usize, Crowd, bool)]) {
+    for (_, crowd, _) in crowds.iter().filter(|(_, _, is_http)| !is_http) {
+        crowd.ask_around().await;
+    }
 }
 
 pub(crate) fn measure_cpu(
@@ -155,7 +179,9 @@ fn alone(workload: &Workload, lane: &LanePlan, behaviour: Behaviour) -> Workload
 
 /// Enough that queries seldom meet on one connection, as they seldom do in life.
 const CLIENTS: u64 = 32;
-const MIN_CONNECTIONS: f64 = 50.0;
+/// Between two readings.
+const MIN_CONNECTIONS: f64 = 25.0;
+const IDLING: Duration = Duration::from_millis(1100);
 const SETTLING: Duration = Duration::from_millis(100);
 
 #[cfg(test)]
