@@ -100,10 +100,11 @@ pub(super) struct Refused {
 impl Refused {
     /// Adds those since [`refused_here`] was `before`, and says whether the connection is to close.
     pub(super) fn is_too_many(&mut self, before: u64) -> bool {
-        let (count, round) = ((refused_here() - before) as u32, RATIONS.round());
+        let count = (refused_here() - before) as u32;
         if count == 0 {
             return false;
         }
+        let round = RATIONS.round();
         if self.round == round {
             self.count = self.count.saturating_add(count);
             return false;
