@@ -107,8 +107,11 @@ fn flood(
         ]
     };
     let trials = capped(site, daemon, SHARE, || [(); 3].map(trial));
-    let [peak, kept, p99, settled, unheard, lost] =
+    let [peak, kept, p99, settled] =
         std::array::from_fn(|figure| median(trials.map(|trial| trial[figure]).into()));
+    // A loss is not noise, so the worst trial counts.
+    let [unheard, lost] =
+        [4, 5].map(|figure| trials.iter().map(|trial| trial[figure]).fold(0.0, f64::max));
     card.check(
         kept >= 90.0 && p99 < 250.0 && unheard < 1.0 && lost == 0.0,
         format_args!(
