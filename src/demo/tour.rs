@@ -48,7 +48,7 @@ fn sealed_sizes(
     let key = PrivateKey::derive(protocol, Suite::MANDATORY, &[0; 32])?;
     let path = Path::new(protocol, None, layout.target_url().parse()?, None)?;
     let (sealed_query, _) = path.seal(key.public(), &question.to_query(QueryStyle::BARE))?;
-    let (_, sealer) = key.open(&sealed_query)?;
+    let sealer = key.open(&sealed_query)?;
     let mut reply = answer.message.to_vec();
     if protocol == Protocol::Ohttp {
         reply = binary_http::write_response(&http::Response::new(reply.into()))?;

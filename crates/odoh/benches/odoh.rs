@@ -61,7 +61,8 @@ fn main() -> ExitCode {
 }
 
 fn answer(key: &PrivateKey, sealed: &[u8]) {
-    let (query, sealer) = key.open(black_box(sealed)).unwrap();
+    let sealer = key.open(black_box(sealed)).unwrap();
+    let query = sealer.query().unwrap().to_vec();
     black_box((query, sealer.seal(&ANSWER).unwrap()));
 }
 

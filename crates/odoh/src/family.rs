@@ -44,10 +44,9 @@ impl KeyFamily {
         for key in keys.filter(|key| key.public.protocol() == protocol && key.public.key_id() == id)
         {
             match key.open(sealed) {
-                Ok((_, sealer)) => return Ok(sealer),
                 // OHTTP numbers a key with one byte, which an older or newer key may have too.
                 Err(Error::Decryption) if protocol == Protocol::Ohttp => {}
-                Err(error) => return Err(error),
+                outcome => return outcome,
             }
         }
         Err(Error::UnknownKey)

@@ -128,8 +128,8 @@ impl PrivateKey {
         &self.public
     }
 
-    /// Returns what a sealed query holds, and the means to answer it.
-    pub fn open(&self, sealed: &[u8]) -> Result<(Vec<u8>, AnswerSealer), Error> {
+    /// Opens a sealed query. The result tells what was asked, and seals the answer.
+    pub fn open(&self, sealed: &[u8]) -> Result<AnswerSealer, Error> {
         let public = &self.public;
         let (id, body, associated_data) = match public.protocol {
             Protocol::Odoh => {
@@ -153,7 +153,9 @@ impl PrivateKey {
                 with_cipher!(cipher, open::<XWing>(public, key, body, associated_data))
             }
         }?;
-        Ok((session.query()?.to_vec(), AnswerSealer(session)))
+        // Bad padding is refused here, like any other damage.
+        session.query()?;
+        Ok(AnswerSealer(session))
     }
 }
 

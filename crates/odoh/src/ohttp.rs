@@ -130,7 +130,8 @@ mod tests {
              9dec96c208b4726374e469135906992e1268c594d2a10c695d858c40a026e796\
              5e7d86b83dd440b2c0185204b4d63525",
         );
-        let (request, sealer) = key.open(&sealed_request).unwrap();
+        let sealer = key.open(&sealed_request).unwrap();
+        let request = sealer.query().unwrap().to_vec();
         assert_eq!(request, bytes("00034745540568747470730b6578616d706c652e636f6d012f"));
         let request = binary_http::read_request(&request).unwrap();
         assert_eq!((request.method().as_str(), request.uri().path()), ("GET", "/"));
@@ -181,7 +182,7 @@ mod tests {
             prop_assert_eq!(key.open(&other).is_ok(), other == request);
 
             let inner = binary_http::write_response(&http::Response::new("body".into())).unwrap();
-            let response = key.open(&request).unwrap().1.seal(&inner).unwrap();
+            let response = key.open(&request).unwrap().seal(&inner).unwrap();
             let other = damaged(response.clone(), &changes, end);
             prop_assert_eq!(opener.open(&other).is_ok(), other == response);
 

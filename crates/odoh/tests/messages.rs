@@ -45,7 +45,7 @@ fn sizes_follow_the_padding_blocks() {
         assert_eq!(sealed.len(), padded + 89, "query of {len}");
     }
     let (query, opener) = key.public().seal(b"query").unwrap();
-    let answer = |len| key.open(&query).unwrap().1.seal(&vec![1; len]);
+    let answer = |len| key.open(&query).unwrap().seal(&vec![1; len]);
     let max = MAX_ANSWER_LEN;
     for (len, padded) in [(1, 468), (468, 468), (469, 936), (max - 1, max), (max, max)] {
         let sealed = answer(len).unwrap();
@@ -63,7 +63,7 @@ fn the_longest_query_of_each_suite_opens() {
             panic!("65,535 bytes cannot fit");
         };
         let (sealed, _) = key.public().seal(&vec![1; max]).unwrap();
-        assert_eq!(key.open(&sealed).unwrap().0.len(), max);
+        assert_eq!(key.open(&sealed).unwrap().query().unwrap().len(), max);
     }
 }
 
@@ -73,7 +73,7 @@ fn exchanges_share_nothing() {
     let (first, _) = key.public().seal(b"query").unwrap();
     let (second, second_opener) = key.public().seal(b"query").unwrap();
     assert_ne!(first, second);
-    let answer = || key.open(&first).unwrap().1.seal(b"answer").unwrap();
+    let answer = || key.open(&first).unwrap().seal(b"answer").unwrap();
     assert_ne!(answer(), answer(), "a replayed query must get a new nonce");
     assert_eq!(second_opener.open(&answer()), Err(Error::Decryption));
 
@@ -119,7 +119,8 @@ fn odoh_rs_asks_and_we_answer() {
     let plaintext = ObliviousDoHMessagePlaintext::new(b"query", 11);
     let (query, secret) = odoh_rs::encrypt_query(&plaintext, &config, &mut rand::rng()).unwrap();
 
-    let (dns, sealer) = key.open(&compose(&query).unwrap()).unwrap();
+    let sealer = key.open(&compose(&query).unwrap()).unwrap();
+    let dns = sealer.query().unwrap().to_vec();
     assert_eq!(dns, b"query");
     let answer = parse(&mut &sealer.seal(b"answer").unwrap()[..]).unwrap();
     let answer = odoh_rs::decrypt_response(&plaintext, &answer, secret).unwrap();
@@ -173,7 +174,8 @@ proptest! {
         for bad in damaged(&sealed, at, flip) {
             prop_assert!(key.open(&bad).is_err());
         }
-        let (opened, sealer) = key.open(&sealed).unwrap();
+        let sealer = key.open(&sealed).unwrap();
+        let opened = sealer.query().unwrap().to_vec();
         prop_assert_eq!(opened, query);
 
         let sealed = sealer.seal(&answer).unwrap();

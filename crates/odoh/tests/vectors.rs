@@ -30,7 +30,8 @@ fn public_vectors_open() {
         for transaction in vector["transactions"].as_array().unwrap() {
             let sealed = bytes(&transaction["obliviousQuery"]);
             assert_eq!(Protocol::Odoh.key_id_of(&sealed).unwrap(), bytes(&vector["key_id"]));
-            let (query, sealer) = key.open(&sealed).unwrap();
+            let sealer = key.open(&sealed).unwrap();
+            let query = sealer.query().unwrap().to_vec();
             assert_eq!(query, bytes(&transaction["query"]));
             let answer = AnswerOpener::from(sealer).open(&bytes(&transaction["obliviousResponse"]));
             assert_eq!(answer, Ok(bytes(&transaction["response"])));

@@ -71,7 +71,10 @@ async fn reply_to(
         answer = Answer::empty(&query.question, Rcode::SERVFAIL);
     }
     let asked = Asked { query, transport: Transport::Odoh, client: client.address(), at };
-    let mut reply = Vec::new();
+    let mut reply = Vec::with_capacity(USUAL_REPLY);
     service.write_reply(&asked, &answer, ReplyStyle::Encrypted, &mut reply);
     Some(reply)
 }
+
+/// One block of padding.
+const USUAL_REPLY: usize = 468;
