@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use oblique_net::{Stream, is_public};
+use oblique_service::platform;
 use tokio::net::{TcpSocket, TcpStream};
 
 use crate::{AddressLookup, Error, ServerUrl};
@@ -66,18 +68,23 @@ impl Dialer {
     }
 
     pub(crate) async fn tcp(&self, address: SocketAddr) -> Result<TcpStream, Error> {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_nodelay(true)?;
-        if let Some(source) = self.source {
-            socket.bind((source, 0).into())?;
-        }
-        socket.connect(address).await.map_err(|error| match error.kind() {
+        self.tcp_socket(address)?.connect(address).await.map_err(|error| match error.kind() {
             // For IPv6 the same error only means that this machine has no such address.
             std::io::ErrorKind::AddrNotAvailable if address.is_ipv4() => {
                 Error::Exhausted(error.to_string())
             }
             _ => error.into(),
         })
+    }
+
+    fn tcp_socket(&self, server: SocketAddr) -> std::io::Result<TcpSocket> {
+        let socket = if server.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_nodelay(true)?;
+        if let Some(source) = self.source {
+            platform::choose_port_on_connect(socket.as_fd());
+            socket.bind((source, 0).into())?;
+        }
+        Ok(socket)
     }
 
     /// Returns where a UDP socket for `server` is bound.
@@ -114,3 +121,17 @@ pub(crate) async fn race<T, F: Future<Output = Result<T, Error>>>(
 }
 
 const HEAD_START: Duration = Duration::from_millis(250);
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    /// A port that is taken by binding stays taken for a minute after its connection has closed.
+    #[test]
+    fn a_source_address_takes_no_port_before_it_connects() {
+        let source = IpAddr::from([127, 0, 0, 2]);
+        let dialer = Dialer { source: Some(source), ..Dialer::default() };
+        let socket = dialer.tcp_socket((Ipv4Addr::LOCALHOST, 853).into()).unwrap();
+        assert_eq!(socket.local_addr().unwrap(), (source, 0).into());
+    }
+}

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{self, IoSlice};
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::net::{
@@ -37,6 +37,21 @@ pub(super) fn send_datagrams<'a>(
     while sent < messages.len() {
         let outcome = sendmmsg(socket, &mut messages[sent..], SendFlags::empty());
         sent += outcome.unwrap_or(1).max(1);
+    }
+}
+
+#[expect(unsafe_code, reason = "neither rustix nor socket2 has this option")]
+pub(super) fn choose_port_on_connect(socket: BorrowedFd<'_>) {
+    let is_on: libc::c_int = 1;
+    // SAFETY: the socket is open, and the pointer and the length are those of `is_on`.
+    unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_IP,
+            libc::IP_BIND_ADDRESS_NO_PORT,
+            (&raw const is_on).cast(),
+            size_of_val(&is_on) as libc::socklen_t,
+        );
     }
 }
 

@@ -43,6 +43,12 @@ pub fn send_datagrams<'a>(
     for_this_system!(send_datagrams(socket, datagrams))
 }
 
+/// Has a TCP socket that is bound to port 0 get its port only when it connects. Otherwise it could
+/// not share a port with another destination's connection, nor reuse one that is in TIME_WAIT.
+pub fn choose_port_on_connect(socket: BorrowedFd<'_>) {
+    for_this_system!(choose_port_on_connect(socket))
+}
+
 /// Returns what holds a TCP or UDP port, if something does and the system tells.
 pub fn port_holder(address: SocketAddr) -> Option<PortHolder> {
     for_this_system!(port_holder(address))

@@ -23,6 +23,8 @@ pub(super) fn send_datagrams<'a>(
     }
 }
 
+pub(super) fn choose_port_on_connect(_: BorrowedFd<'_>) {}
+
 pub(super) fn port_holder(_: SocketAddr) -> Option<PortHolder> {
     None
 }
