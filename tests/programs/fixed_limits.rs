@@ -5,6 +5,7 @@ use std::net::{TcpListener, UdpSocket};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use oblique_testkit::abuse::{self, is_closed};
 use oblique_testkit::dns::{self, Fake, ask};
 use oblique_testkit::greedy::{self, Quic, framed};
@@ -140,6 +141,25 @@ fn past_256_unproven_quic_handshakes_clients_get_a_retry() {
         std::iter::from_fn(|| far.recv(&mut packet).ok().map(|_| packet[0]))
             .any(|first| first >= RETRY)
     });
+}
+
+#[test]
+fn a_doq_client_starts_with_28_streams_and_gets_100_once_it_uses_them() {
+    let site = Site::default();
+    let target = site.target("limits.request-timeout = '1m'");
+    let quic = Quic::connect(&site, target.dot, "doq");
+    let open_all = || std::iter::from_fn(|| quic.connection.open_bi().now_or_never()?.ok());
+    let mut streams: Vec<_> = open_all().collect();
+    assert_eq!(streams.len(), 28);
+    // The queries are left unfinished, so no stream ends and makes room for another.
+    for (send, _) in &mut streams {
+        runtime().block_on(send.write_all(&[0])).unwrap();
+    }
+    eventually("more streams", || {
+        streams.extend(open_all());
+        streams.len() > 28
+    });
+    assert_eq!(streams.len(), 100);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use quinn::crypto::rustls::QuicClientConfig;
@@ -35,7 +36,10 @@ pub fn ask_without_reading(site: &Site, target: &Daemon, protocol: &str, count: 
             return Held::Refused;
         };
         for query in queries.take(100) {
-            quic.request(&if protocol == "doq" { framed(&query) } else { http3_get(&query) }, true);
+            let bytes = if protocol == "doq" { framed(&query) } else { http3_get(&query) };
+            if !quic.request(&bytes, true) {
+                break;
+            }
         }
         return Held::Quic(quic);
     }
@@ -120,13 +124,17 @@ impl Quic {
         }
     }
 
-    /// Writes to a new stream, as far as the server lets it.
-    pub fn request(&mut self, bytes: &[u8], is_finished: bool) {
-        let Ok((mut send, receive)) = runtime().block_on(self.connection.open_bi()) else { return };
+    /// Writes to a new stream, as far as the server lets it. Returns whether it allowed the stream.
+    pub fn request(&mut self, bytes: &[u8], is_finished: bool) -> bool {
+        let opening = async {
+            tokio::time::timeout(Duration::from_millis(100), self.connection.open_bi()).await
+        };
+        let Ok(Ok((mut send, receive))) = runtime().block_on(opening) else { return false };
         if runtime().block_on(send.write_all(bytes)).is_ok() && is_finished {
             let _ = send.finish();
         }
         self.streams.push((send, receive));
+        true
     }
 
     /// Returns the code with which the server's application has closed the connection, if it has.

@@ -10,6 +10,7 @@ use quinn::Connection;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::{MemoryBudget, Phase, Session, StreamEnd, Streams};
+use crate::metrics::Transport;
 use crate::settings::Limits;
 
 /// A protocol that carries each request on a QUIC stream of its own.
@@ -37,7 +38,11 @@ pub(crate) async fn serve_quic<P: QuicProtocol, F: Future<Output = StreamEnd>>(
     answer: impl Fn(P::Stream) -> F,
 ) {
     let mut streams = Streams::new();
-    let mut max_streams = quic_max_streams(session.lock().limits());
+    let mut accepted = 0;
+    let mut max_streams = {
+        let session = session.lock();
+        quic_max_streams(session.transport(), session.limits(), accepted)
+    };
     let mut is_closing = false;
     let mut linger: Option<Pin<Box<Sleep>>> = None;
     let code = poll_fn(|cx| {
@@ -55,6 +60,7 @@ pub(crate) async fn serve_quic<P: QuicProtocol, F: Future<Output = StreamEnd>>(
                 Poll::Pending => break,
             }
             has_started = true;
+            accepted += 1;
         }
 
         let session = &mut *session.lock();
@@ -66,9 +72,9 @@ pub(crate) async fn serve_quic<P: QuicProtocol, F: Future<Output = StreamEnd>>(
         }
         session.note_budget(budget);
         let phase = session.poll_phase(streams.len() > 0, cx);
-        if max_streams != quic_max_streams(session.limits()) {
-            max_streams = quic_max_streams(session.limits());
-            connection.set_max_concurrent_bi_streams(max_streams.into());
+        let allowed = quic_max_streams(session.transport(), session.limits(), accepted);
+        if std::mem::replace(&mut max_streams, allowed) != allowed {
+            connection.set_max_concurrent_bi_streams(allowed.into());
         }
         match phase {
             Phase::Open => return Poll::Pending,
@@ -92,11 +98,16 @@ pub(crate) async fn serve_quic<P: QuicProtocol, F: Future<Output = StreamEnd>>(
     connection.close(code.await.into(), b"");
 }
 
-pub(crate) fn quic_max_streams(limits: &Limits) -> u16 {
-    limits.max_streams.get().min(MAX_QUIC_STREAMS)
+/// Returns how many streams at once a client is allowed, when it has opened `accepted` so far.
+pub(crate) fn quic_max_streams(transport: Transport, limits: &Limits, accepted: u64) -> u16 {
+    // RFC 9114, section 6.1, asks for 100 streams from the start. DoQ has no such rule.
+    let is_starting = transport == Transport::Doq && accepted < u64::from(FIRST_DOQ_STREAMS / 2);
+    limits.max_streams.get().min(if is_starting { FIRST_DOQ_STREAMS } else { MAX_QUIC_STREAMS })
 }
 
 /// The library keeps a little memory for each stream that is allowed, so QUIC gets fewer than
 /// HTTP/2 does.
 pub(crate) const MAX_QUIC_STREAMS: u16 = 100;
+/// Most connections carry a few queries. This many streams just fill the library's hash tables.
+const FIRST_DOQ_STREAMS: u16 = 28;
 const LINGER: Duration = Duration::from_millis(50);

@@ -208,7 +208,7 @@ fn with_transport(
 ) -> Arc<ServerConfig> {
     let one_way_streams = if transport == Transport::Doq { 0 } else { HTTP3_ONE_WAY_STREAMS };
     let mut quic = TransportConfig::default();
-    quic.max_concurrent_bidi_streams(quic_max_streams(&settings.limits).into())
+    quic.max_concurrent_bidi_streams(quic_max_streams(transport, &settings.limits, 0).into())
         .max_concurrent_uni_streams(one_way_streams.into())
         // The session closes an idle connection, and says so. This is for clients that have gone.
         .max_idle_timeout((settings.listener.idle_timeout + IDLE_MARGIN).try_into().ok())
