@@ -77,7 +77,11 @@ impl Acceptor {
                 return Err(HandshakeError::Protocol);
             }
             if outcome.is_ok() && !tls.is_handshaking() {
-                // Tickets wait for the first reply, and so need no write of their own.
+                // TLS 1.3 has only tickets left to send, and they wait for the first reply. A
+                // TLS 1.2 client may be waiting for our Finished.
+                if !tls.is_tls13() {
+                    tls.flush().await.map_err(|_| HandshakeError::Closed)?;
+                }
                 return Ok((tls, recording.server_name.take()));
             }
             // After a failure, this sends the alert.

@@ -37,6 +37,8 @@ struct Inner {
     /// Whether this is a connection of the client's own, which may be closed to stem a flood.
     is_active_connection: AtomicBool,
     is_flooding: AtomicBool,
+    /// Whether a query has waited long, or been refused, since this was last asked.
+    has_backlog: AtomicBool,
 }
 
 /// A query's place in the queue for costly work.
@@ -110,6 +112,7 @@ impl Clients {
             is_exempt,
             is_active_connection: AtomicBool::new(false),
             is_flooding: AtomicBool::new(false),
+            has_backlog: AtomicBool::new(false),
         }))
     }
 }
@@ -147,6 +150,9 @@ impl Client {
             return Ok(());
         }
         let grant = ticket.wait().await.inspect_err(|_| self.note_shed_query())?;
+        if grant.was_slow {
+            self.0.has_backlog.store(true, Relaxed);
+        }
         self.0.source.flood.lock().note_served(grant.was_slow, Instant::now);
         Ok(())
     }
@@ -190,6 +196,11 @@ impl Client {
         self.0.is_flooding.load(Relaxed)
     }
 
+    /// Returns whether a query has waited long, or been refused, since the last call.
+    pub(crate) fn take_backlog(&self) -> bool {
+        self.0.has_backlog.load(Relaxed) && self.0.has_backlog.swap(false, Relaxed)
+    }
+
     /// Returns whether the source is kept from opening a connection, after a flood of queries.
     pub(crate) fn is_restricted(&self) -> bool {
         let is_restricted = !self.0.source.flood.lock().admits_connection(Instant::now());
@@ -199,9 +210,9 @@ impl Client {
         is_restricted
     }
 
-    /// Returns whether a handshake would be refused, so that nothing need be spent on it.
+    /// Returns whether a new connection is to be refused before anything is spent on it.
     pub(crate) fn has_too_many_handshakes(&self) -> bool {
-        let has_too_many = self.0.clients.scheduler.would_refuse(Work::Handshake, self.flow(0));
+        let has_too_many = self.0.clients.scheduler.has_too_many_handshakes(self.flow(0));
         if has_too_many {
             self.note_refusal(Refusal::OverloadHandshake);
         }
@@ -224,7 +235,12 @@ impl Client {
 
     fn note_shed_query(&self) {
         self.note_refusal(Refusal::OverloadQuery);
-        let Inner { source, is_active_connection, is_flooding, .. } = &*self.0;
+        let Inner { source, is_active_connection, is_flooding, has_backlog, .. } = &*self.0;
+        has_backlog.store(true, Relaxed);
+        // What a closing connection still brings is no reason to close another.
+        if self.is_flooding() {
+            return;
+        }
         // A source keeps its last connection, or there might be nothing left to do.
         let may_close =
             is_active_connection.load(Relaxed) && source.active_connections.load(Relaxed) > 1;

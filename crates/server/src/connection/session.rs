@@ -18,6 +18,7 @@ use super::registry::Entry;
 use super::{Frontend, MemoryBudget, Settings, Shared, Stage};
 use crate::clients::{Client, Event, forwarded};
 use crate::metrics::{CloseReason, Refusal, SetupFailure, Transport};
+use crate::overload::Batching;
 use crate::settings::Limits;
 
 /// A protocol's task reports what its connection does to this, and asks it when to close.
@@ -38,6 +39,7 @@ pub(crate) struct Session {
     first_and_last_query: Option<(Instant, Instant)>,
     queries: u64,
     close_reason: Option<CloseReason>,
+    batching: Batching,
     /// One timer serves every deadline. It is put off only when it fires, so that a query costs no
     /// timer operation.
     timer: Pin<Box<Sleep>>,
@@ -89,6 +91,7 @@ impl Session {
             first_and_last_query: None,
             queries: 0,
             close_reason: None,
+            batching: Batching::default(),
         })
     }
 
@@ -296,6 +299,11 @@ impl Session {
         }
     }
 
+    /// Returns whether the socket is to be left alone in this turn. See [`Batching`].
+    pub(crate) fn is_io_paused(&mut self, cx: &mut Context<'_>) -> bool {
+        !self.is_closing() && self.batching.is_paused(|| self.client.take_backlog(), cx)
+    }
+
     /// Ends a turn that began with [`poll_phase`](Self::poll_phase). Returns whether the turn has
     /// given a reason to close, so that the phase must be asked for again.
     pub(crate) fn finish_turn(&self, is_busy: bool) -> bool {
@@ -462,4 +470,4 @@ const URGENT_CLOSING_TIME: Duration = Duration::from_millis(100);
 const FIRST_QUERY_GRACE: Duration = Duration::from_secs(1);
 /// A source that is kept out after a flood waits this long for its refusal, so that it cannot try
 /// again in a tight loop.
-const RESTRICTED_DELAY: Duration = Duration::from_millis(100);
+const RESTRICTED_DELAY: Duration = Duration::from_millis(250);

@@ -56,6 +56,10 @@ struct Connection<'a, S> {
 
 impl<S: Stream> Connection<'_, S> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.session.is_io_paused(cx) {
+            self.collect_answers(cx);
+            return Poll::Pending;
+        }
         for _ in 0..READS_PER_TURN {
             let was_held_back = self.take_up_held_queries();
             let has_read = self.read(cx)?;

@@ -32,13 +32,14 @@ struct Flow<T> {
     waiters: VecDeque<Waiter<T>>,
     /// How many items can be served within the longest wait, at this flow's present pace.
     limit: usize,
+    /// When the pace was last measured, and how many items have been served since.
+    measured_at: Duration,
+    served: usize,
 }
 
 struct Waiter<T> {
     item: T,
     since: Duration,
-    /// The flow's length once this had joined it.
-    place: usize,
 }
 
 impl<T> FairQueue<T> {
@@ -58,12 +59,28 @@ impl<T> FairQueue<T> {
 
     /// Returns whether a new item of that flow would wait too long, and so must be refused.
     pub(super) fn is_full(&self, id: FlowId) -> bool {
+        self.is_filled_to(id, |limit| limit)
+    }
+
+    pub(super) fn is_half_full(&self, id: FlowId) -> bool {
+        self.is_filled_to(id, |limit| limit / 2)
+    }
+
+    /// Counts a turn for a source that has had none in this round. Returns `false` for any other.
+    pub(super) fn serve_if_new(&mut self, source: u64) -> bool {
+        let Entry::Vacant(entry) = self.sources.entry(source) else { return false };
+        entry.insert(VecDeque::new());
+        self.old_sources.push_back(source);
+        true
+    }
+
+    fn is_filled_to(&self, id: FlowId, level: fn(usize) -> usize) -> bool {
         if self.len >= MAX_WAITING {
             return true;
         }
         let Some(flows) = self.sources.get(&id.source) else { return false };
         match flows.iter().find(|flow| flow.destination == id.destination) {
-            Some(flow) => flow.waiters.len() >= flow.limit,
+            Some(flow) => flow.waiters.len() >= level(flow.limit),
             None => flows.len() >= MAX_FLOWS_PER_SOURCE,
         }
     }
@@ -79,12 +96,10 @@ impl<T> FairQueue<T> {
         };
         let known = flows.iter().position(|flow| flow.destination == id.destination);
         let index = known.unwrap_or_else(|| {
-            let waiters = VecDeque::new();
-            flows.push_back(Flow { destination: id.destination, waiters, limit: MAX_FLOW_LENGTH });
+            flows.push_back(Flow::new(id.destination, now));
             flows.len() - 1
         });
-        let waiters = &mut flows[index].waiters;
-        waiters.push_back(Waiter { item, since: now, place: waiters.len() + 1 });
+        flows[index].waiters.push_back(Waiter { item, since: now });
         self.len += 1;
     }
 
@@ -126,6 +141,11 @@ impl<T> FairQueue<T> {
 }
 
 impl<T> Flow<T> {
+    fn new(destination: u64, now: Duration) -> Self {
+        let waiters = VecDeque::new();
+        Self { destination, waiters, limit: MAX_FLOW_LENGTH, measured_at: now, served: 0 }
+    }
+
     fn pop(&mut self, now: Duration, max_wait: Duration) -> Option<(T, Duration)> {
         loop {
             let waiter = self.waiters.pop_front()?;
@@ -133,15 +153,21 @@ impl<T> Flow<T> {
             if waited > 2 * max_wait {
                 continue;
             }
-            // A short wait says little about the pace.
-            self.limit = if waited > max_wait / 4 {
-                let served_in_time = waiter.place as f64 * max_wait.div_duration_f64(waited);
-                (served_in_time as usize).clamp(MIN_FLOW_LENGTH, MAX_FLOW_LENGTH)
-            } else {
-                MAX_FLOW_LENGTH
-            };
+            self.note_served(now, max_wait);
             return Some((waiter.item, waited));
         }
+    }
+
+    /// The pace is measured over a whole `max_wait`, so that one slow turn causes no refusals.
+    fn note_served(&mut self, now: Duration, max_wait: Duration) {
+        let elapsed = now.saturating_sub(self.measured_at);
+        if elapsed > max_wait {
+            let served_in_time = self.served as f64 * max_wait.div_duration_f64(elapsed);
+            self.limit = (served_in_time as usize).clamp(MIN_FLOW_LENGTH, MAX_FLOW_LENGTH);
+            self.measured_at = now;
+            self.served = 0;
+        }
+        self.served += 1;
     }
 }
 
@@ -198,6 +224,16 @@ mod tests {
         assert_eq!((light.served, light.longest_wait), (light.offered, Duration::ZERO));
         assert_eq!(heavy.served + light.served, 40_000);
         assert!(heavy.longest_wait <= 2 * MAX_WAIT);
+    }
+
+    #[test]
+    fn one_slow_turn_does_not_make_a_short_line_count_as_full() {
+        let mut queue = FairQueue::new();
+        (0..200).for_each(|_| queue.push(flow(1, 0), (), Duration::ZERO));
+        for _ in 0..8 {
+            queue.pop(MAX_WAIT / 2, MAX_WAIT).unwrap();
+        }
+        assert!(!queue.is_full(flow(1, 0)));
     }
 
     #[test]

@@ -89,10 +89,10 @@ impl FloodControl {
 
 /// One refusal is tolerated for this many answers.
 const ANSWERS_PER_REFUSAL: u32 = 8;
-/// A burst of 128 refusals closes a connection.
-const MAX_EXCESS: u32 = 128 * ANSWERS_PER_REFUSAL;
-/// A closed connection brings queries for a little longer, until its client has heard.
-const CLOSING_INTERVAL: Duration = Duration::from_millis(10);
+/// A burst of 64 refusals closes a connection.
+const MAX_EXCESS: u32 = 64 * ANSWERS_PER_REFUSAL;
+/// This keeps one burst of refusals from closing all of a source's connections.
+const CLOSING_INTERVAL: Duration = Duration::from_millis(2);
 const MIN_ADMISSION_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_ADMISSION_INTERVAL: Duration = Duration::from_millis(400);
 const RESTRICTION_TIME: Duration = Duration::from_secs(1);

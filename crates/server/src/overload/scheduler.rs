@@ -4,12 +4,16 @@
 //! queue. One task refills the budget, and then yields until every other ready task has run and
 //! the sockets have been polled. So the loop's own speed sets the pace, cached answers never wait
 //! behind more than one turn of costly work, and an idle daemon runs no timer.
+//!
+//! A little of each turn is reserved for sources that have nothing waiting, so that a light source
+//! usually does not wait at all.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicIsize, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::runtime::RuntimeMetrics;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
@@ -55,6 +59,8 @@ struct LaneState {
     /// The queue's clock. It runs only while there is work, and a stall of the whole process
     /// counts for little, so that the work which waited through one is still served.
     clock: Duration,
+    /// How many more sources may pass the queue in this turn.
+    reserve: usize,
 }
 
 impl Scheduler {
@@ -82,7 +88,11 @@ impl Scheduler {
             return Ok(Ticket(None));
         }
 
-        let LaneState { queue, clock } = &mut *lane.state.lock();
+        let LaneState { queue, clock, reserve } = &mut *lane.state.lock();
+        if *reserve > 0 && queue.serve_if_new(flow.source) {
+            *reserve -= 1;
+            return Ok(Ticket(None));
+        }
         if queue.is_full(flow) {
             return Err(Overloaded);
         }
@@ -94,10 +104,11 @@ impl Scheduler {
         Ok(Ticket(Some(receiver)))
     }
 
-    /// Returns whether [`request`](Self::request) would refuse that work.
-    pub(crate) fn would_refuse(&self, work: Work, flow: FlowId) -> bool {
-        let lane = self.lane(work);
-        lane.budget.load(Relaxed) <= 0 && lane.state.lock().queue.is_full(flow)
+    /// Returns whether a new connection should be refused before its hello comes, which is cheaper
+    /// than afterwards. Half of the line is left for the connections that are accepted already.
+    pub(crate) fn has_too_many_handshakes(&self, flow: FlowId) -> bool {
+        let lane = &self.handshakes;
+        lane.budget.load(Relaxed) <= 0 && lane.state.lock().queue.is_half_full(flow)
     }
 
     /// Returns how many pieces of work are waiting.
@@ -112,7 +123,9 @@ impl Scheduler {
     /// Refills the budgets after each turn. It goes on while the daemon drains, so that the work
     /// which is waiting then gets done.
     pub(crate) async fn run(&self) {
-        let workers = tokio::runtime::Handle::current().metrics().num_workers();
+        let runtime = tokio::runtime::Handle::current().metrics();
+        let workers = runtime.num_workers();
+        let mut busy_before = Duration::ZERO;
         let mut queries_per_turn = MIN_QUERIES_PER_TURN;
         let mut has_waiters = false;
         loop {
@@ -125,8 +138,11 @@ impl Scheduler {
             metrics::observe_lag(turn);
 
             let max_lag = Duration::from_micros(self.max_lag_micros.load(Relaxed));
+            // A budget may be spent before this task wakes, so `turn` can leave its cost out.
+            let busy = mean_busy_time(&runtime);
+            let spent = busy.saturating_sub(std::mem::replace(&mut busy_before, busy));
             if self.queries.budget.load(Relaxed) <= 0 {
-                queries_per_turn = adapt(queries_per_turn, turn, max_lag / TURNS_PER_MAX_LAG);
+                queries_per_turn = adapt(queries_per_turn, spent, max_lag / TURNS_PER_MAX_LAG);
             }
             let elapsed = turn.min(max_lag / 2);
             has_waiters = self.queries.refill(workers * queries_per_turn, elapsed, max_lag)
@@ -158,14 +174,15 @@ impl Ticket {
 
 impl Lane {
     fn new() -> Self {
-        let state = LaneState { queue: FairQueue::new(), clock: Duration::ZERO };
+        let state = LaneState { queue: FairQueue::new(), clock: Duration::ZERO, reserve: 0 };
         Self { budget: AtomicIsize::new(1), state: Mutex::new(state) }
     }
 
     /// Gives the new budget to those who wait, and keeps the rest for newcomers. Returns whether
     /// the budget is spent already, so that another refill is due.
     fn refill(&self, mut budget: usize, elapsed: Duration, max_lag: Duration) -> bool {
-        let LaneState { queue, clock } = &mut *self.state.lock();
+        let LaneState { queue, clock, reserve } = &mut *self.state.lock();
+        *reserve = budget.div_ceil(BUDGET_PER_RESERVE);
         *clock += elapsed;
         while budget > 0
             && let Some((waiter, waited)) = queue.pop(*clock, max_lag)
@@ -180,18 +197,27 @@ impl Lane {
     }
 }
 
-/// Returns the budget that brings the length of a turn nearer to `aim`. It moves by small steps,
-/// because part of what a query costs falls in later turns.
-fn adapt(budget: usize, turn: Duration, aim: Duration) -> usize {
-    let next = if turn > aim { budget - budget / 4 } else { budget + budget / 8 };
+/// Returns how long a worker has been running tasks, since the runtime began.
+fn mean_busy_time(runtime: &RuntimeMetrics) -> Duration {
+    let workers = runtime.num_workers();
+    let total: Duration = (0..workers).map(|index| runtime.worker_total_busy_duration(index)).sum();
+    total / workers as u32
+}
+
+/// Returns a budget that takes nearer to `aim` to spend. It moves by small steps, because part of
+/// what a query costs falls in later turns.
+fn adapt(budget: usize, spent: Duration, aim: Duration) -> usize {
+    let next = if spent > aim { budget - budget / 4 } else { budget + budget / 8 };
     next.clamp(MIN_QUERIES_PER_TURN, MAX_QUERIES_PER_TURN)
 }
 
-/// A light source waits for about two turns, which should be well under `max-lag`.
+/// A relayed query takes about three turns, which should be well under `max-lag`.
 const TURNS_PER_MAX_LAG: u32 = 10;
+/// The reserve comes on top of the budget, and is this many times smaller.
+const BUDGET_PER_RESERVE: usize = 8;
 /// The budgets are for each worker.
-const HANDSHAKES_PER_TURN: usize = 4;
-const MIN_QUERIES_PER_TURN: usize = 16;
+const HANDSHAKES_PER_TURN: usize = 2;
+const MIN_QUERIES_PER_TURN: usize = 8;
 const MAX_QUERIES_PER_TURN: usize = 512;
 
 #[cfg(test)]
@@ -223,6 +249,17 @@ mod tests {
         for ticket in backlog {
             ticket.wait().await.unwrap();
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_light_source_passes_a_backlog_but_only_once_in_a_turn() {
+        let scheduler = start();
+        let request = |from| scheduler.request(Work::Query, source(from)).unwrap();
+        let mut backlog: Vec<_> = (0..1000).map(|_| request(1)).collect();
+        backlog.remove(1).wait().await.unwrap();
+        let are_immediate = [1, 2, 2].map(|from| request(from).is_immediate());
+        assert_eq!(are_immediate, [false, true, false]);
+        assert!((3..1000).filter(|from| request(*from).is_immediate()).count() < 3);
     }
 
     #[tokio::test(start_paused = true)]

@@ -9,7 +9,7 @@ use std::num::NonZeroU16;
 use std::ops::ControlFlow;
 use std::task::{Context, Poll, Waker};
 
-use futures_util::FutureExt;
+use futures_util::TryFutureExt;
 use h2::Reason;
 use h2::server::{self, Builder};
 use oblique_net::{MAX_HEADERS, Stream, yield_task};
@@ -78,6 +78,10 @@ where
     F: Future<Output = StreamEnd>,
 {
     fn take_turn(&mut self, cx: &mut Context<'_>) -> Flow {
+        if self.session.is_io_paused(cx) {
+            self.streams.poll(cx);
+            return ControlFlow::Continue(());
+        }
         let now = Instant::now();
         self.check_phase(cx)?;
         // A reply wakes whichever task drove the library last. Driving it with no waker first
@@ -186,22 +190,15 @@ async fn handshake<'a, S: Stream>(
     session: &mut Session,
 ) -> Option<Box<Http<'a, S>>> {
     let limits = session.limits();
-    let mut handshake = Builder::new()
+    // Our SETTINGS wait for the client's preface, and so leave in one write with the first reply.
+    let handshake = Builder::new()
         .max_concurrent_streams(limits.max_streams.get().into())
         .max_concurrent_reset_streams(limits.max_streams.get().into())
         .max_pending_accept_reset_streams(limits.max_resets.into())
         .max_header_list_size(MAX_HEADERS)
         .data_frame_budget(DATA_FRAME_BUDGET)
         .handshake(transport);
-    let handshake = poll_fn(|cx| match handshake.poll_unpin(cx) {
-        // The end of a TLS 1.2 handshake may still be waiting to be sent.
-        Poll::Pending => match transport.poll_send(cx) {
-            Poll::Ready(Err(_)) => Poll::Ready(Err(SetupFailure::Closed)),
-            _ => Poll::Pending,
-        },
-        outcome => outcome.map_ok(Box::new).map_err(|_| SetupFailure::Protocol),
-    });
-    session.set_up(handshake).await
+    session.set_up(handshake.map_ok(Box::new).map_err(|_| SetupFailure::Protocol)).await
 }
 
 /// Every query is a small DATA frame, and by default the library takes many of those for an attack.
