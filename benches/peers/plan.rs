@@ -44,42 +44,48 @@ impl Server {
     }
 }
 
-/// Each run calibrates afresh, and then checks a light load and a heavy one on a new server.
+/// What a fresh server used under the light load, and then under the heavy one.
+struct Usage {
+    light_cores: f64,
+    light_bytes: f64,
+    heavy_cores: f64,
+}
+
+/// Each run calibrates afresh. The machine's speed drifts, so its plan is set against the mean of
+/// the measurements just before and just after it.
 fn predict(card: &mut Scorecard, site: &Site, name: &str, start: impl Fn() -> Server) {
+    let mut heavy_rate = None;
+    let mut measure_both = || {
+        let server = start();
+        let (light_cores, light_bytes) = measure(site, &server, LIGHT_RATE);
+        let rate = *heavy_rate.get_or_insert((LIGHT_RATE * HEAVY_CORES / light_cores).round());
+        (Usage { light_cores, light_bytes, heavy_cores: measure(site, &server, rate).0 }, rate)
+    };
+    let (mut before, heavy_rate) = measure_both();
     for run in 1..=RUNS {
         let calibration = calibrate(site, &start());
-        let server = start();
-        let mut check = |what: &str, predicted: f64, measured: f64, goal: f64| {
-            let error = 100.0 * (predicted / measured - 1.0);
+        let (after, _) = measure_both();
+        let mut check = |what: &str, predicted: f64, figure: fn(&Usage) -> f64, goal: f64| {
+            let (before, after) = (figure(&before), figure(&after));
+            let error = 100.0 * (predicted / before.midpoint(after) - 1.0);
             card.check(
                 error.abs() <= goal,
                 format_args!(
-                    "{name}, run {run}: {what}: predicted {predicted:.3}, measured {measured:.3}: \
-                     {error:+.1}% (within {goal}%)"
+                    "{name}, run {run}: {what}: predicted {predicted:.3}, measured {before:.3} \
+                     and {after:.3}: {error:+.1}% (within {goal}%)"
                 ),
             );
         };
 
-        let light = plan(site, LIGHT_RATE);
-        let (cores, peak_bytes) = measure(site, &server, LIGHT_RATE);
-        check(
-            &format!("cores at {LIGHT_RATE} a second"),
-            number(&light, "/cpu_cores"),
-            cores,
-            10.0,
-        );
+        let (light, heavy) = (plan(site, LIGHT_RATE), plan(site, heavy_rate));
+        let what = format!("cores at {LIGHT_RATE} a second");
+        check(&what, number(&light, "/cpu_cores"), |usage| usage.light_cores, 10.0);
+        let what = format!("cores at {heavy_rate} a second");
+        check(&what, number(&heavy, "/cpu_cores"), |usage| usage.heavy_cores, 10.0);
         let bytes =
             number(&calibration, "/lanes/0/costs/base_bytes") + number(&light, "/memory_bytes");
-        check("MiB", bytes / MIB, peak_bytes / MIB, 15.0);
-
-        let rate = rate_for(site, HEAVY_CORES);
-        let (cores, _) = measure(site, &server, rate);
-        check(
-            &format!("cores at {rate} a second"),
-            number(&plan(site, rate), "/cpu_cores"),
-            cores,
-            10.0,
-        );
+        check("MiB", bytes / MIB, |usage| usage.light_bytes / MIB, 15.0);
+        before = after;
     }
 }
 
@@ -109,15 +115,6 @@ fn plan(site: &Site, rate: f64) -> Value {
     ))
 }
 
-/// The rate at which the plan has the core that busy.
-fn rate_for(site: &Site, cores: f64) -> f64 {
-    let mut rate = LIGHT_RATE;
-    for _ in 0..5 {
-        rate *= cores / number(&plan(site, rate), "/cpu_cores");
-    }
-    rate.round()
-}
-
 /// The server's cores in steady state, and the peak of its memory.
 fn measure(site: &Site, server: &Server, rate: f64) -> (f64, f64) {
     // A client's first query opens a connection, so the load is steady once each has asked thrice.
@@ -142,7 +139,8 @@ fn measure(site: &Site, server: &Server, rate: f64) -> (f64, f64) {
 const RUNS: u32 = 3;
 const CLIENTS: f64 = 3000.0;
 const LIGHT_RATE: f64 = 900.0;
-/// The generator's handshakes cost more than the server's, so its one core can drive no more.
-const HEAVY_CORES: f64 = 0.5;
-const STEADY_SECONDS: u64 = 20;
+/// The heavy load would take this much at the light one's costs, and takes about half a core. The
+/// generator's handshakes cost more than the server's, so its one core can drive no more.
+const HEAVY_CORES: f64 = 0.65;
+const STEADY_SECONDS: u64 = 15;
 const MIB: f64 = 1024.0 * 1024.0;

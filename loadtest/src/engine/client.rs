@@ -39,6 +39,11 @@ impl Client {
         self.live_session().is_some()
     }
 
+    /// Has it close its connection once it has the answer to its next query.
+    pub(crate) fn close_after_next_query(&self) {
+        self.queries_left.set(1);
+    }
+
     /// Completes when the server has closed its connection, or at once if it has none.
     pub(crate) async fn disconnected(&self) {
         if let Some(session) = self.live_session()

@@ -10,17 +10,15 @@ use super::MeasureError;
 use super::probe::Probe;
 use crate::engine::{Client, Lane, OpenLoop, Outcome, random_gap, thread_cpu_seconds};
 use crate::results::Tally;
-use crate::workload::{Behaviour, ConnectionLength, Endpoint, Names, Workload, is_in_share};
+use crate::workload::{Behaviour, Endpoint, Names, Workload, is_in_share};
 
-/// A load in which some queries each open and close a connection, and the others come on
-/// connections that stay open.
+/// A load in which a share of the queries each open a new connection.
 pub(super) struct Mix {
+    /// At most a half.
     pub(super) setup_share: f64,
-    lasting: Rc<Lane>,
-    one_shot: Rc<Lane>,
-    one_shot_clients: Vec<Rc<Client>>,
+    resumes: bool,
+    lane: Rc<Lane>,
     queries: u64,
-    setups: usize,
 }
 
 impl Mix {
@@ -31,35 +29,34 @@ impl Mix {
         setup_share: f64,
         resumes: bool,
     ) -> Self {
-        let lane = async |length| {
-            let resumed_share = if resumes { 1.0 } else { 0.0 };
-            let behaviour = Behaviour { length, resumed_share, ..Behaviour::default() };
-            let mut workload = workload.with_only(endpoint, behaviour);
-            workload.names = names.with_new_misses().into();
-            let lane = Rc::new(Lane::new(&workload, 0));
-            lane.prepare().await;
-            lane
-        };
-        let lasting = lane(ConnectionLength::Endless).await;
-        let one_shot = lane(ConnectionLength::Exactly(1)).await;
-        let one_shot_clients =
-            (0..ONE_SHOT_CLIENTS).map(|number| one_shot.client(number).into()).collect();
-        Self { setup_share, lasting, one_shot, one_shot_clients, queries: 0, setups: 0 }
+        let behaviour = Behaviour { resumed_share: 1.0, ..Behaviour::default() };
+        let mut workload = workload.with_only(endpoint, behaviour);
+        workload.names = names.with_new_misses().into();
+        let lane = Rc::new(Lane::new(&workload, 0));
+        lane.prepare().await;
+        Self { setup_share, resumes, lane, queries: 0 }
+    }
+
+    fn is_setup(&self, position: u64) -> bool {
+        is_in_share(self.setup_share, position)
     }
 
     fn take_tally(&self) -> Tally {
-        let mut tally = self.lasting.recorder.take().tally;
-        tally.merge(&self.one_shot.recorder.take().tally);
-        tally
+        self.lane.recorder.take().tally
     }
 }
 
-/// Sends mixes to one server. The connections that stay open are shared by all of them.
+/// Sends mixes to one server, from clients that take turns and that all the mixes share.
+///
+/// Each set-up replaces a connection that has rested, as real clients' set-ups do. One that was
+/// opened, used and closed at once would stay in the processor's caches, and seem cheaper.
 pub(super) struct MixSender<'a> {
     probe: &'a Probe,
     idle_cores: f64,
     stop: CancellationToken,
-    lasting_clients: Vec<Rc<Client>>,
+    clients: Vec<Rc<Client>>,
+    /// How many of the clients take turns at present.
+    active: usize,
     turn: usize,
     /// Every query that has been sent.
     pub(super) sent: u64,
@@ -67,17 +64,18 @@ pub(super) struct MixSender<'a> {
 
 impl<'a> MixSender<'a> {
     pub(super) fn new(probe: &'a Probe, idle_cores: f64, stop: CancellationToken) -> Self {
-        Self { probe, idle_cores, stop, lasting_clients: Vec::new(), turn: 0, sent: 0 }
+        Self { probe, idle_cores, stop, clients: Vec::new(), active: 0, turn: 0, sent: 0 }
     }
 
-    /// Opens connections until `count` stay open, and has each that is already open ask once.
+    /// Has `count` clients take turns from now on. Each asks once, so that its connection is open.
     pub(super) async fn keep_open(&mut self, mix: &mut Mix, count: u64) {
-        let numbers = self.lasting_clients.len() as u64..count;
-        self.lasting_clients.extend(numbers.map(|number| Rc::new(mix.lasting.client(number))));
-        for clients in self.lasting_clients.chunks(OPENED_AT_ONCE) {
+        let numbers = self.clients.len() as u64..count;
+        self.clients.extend(numbers.map(|number| Rc::new(mix.lane.client(number))));
+        self.active = count as usize;
+        for clients in self.clients[..self.active].chunks(OPENED_AT_ONCE) {
             let asking = (mix.queries..)
                 .zip(clients)
-                .map(|(position, client)| mix.lasting.ask(client, position, Instant::now()));
+                .map(|(position, client)| mix.lane.ask(client, position, Instant::now()));
             let outcomes = join_all(asking).await;
             mix.queries += clients.len() as u64;
             if self.stop.is_cancelled() || !outcomes.contains(&Outcome::Answered) {
@@ -99,16 +97,11 @@ impl<'a> MixSender<'a> {
         let generator_before = thread_cpu_seconds();
         let start = Instant::now();
         let mut offset = Duration::ZERO;
-        while offset < time && sender.wait_until(start + offset).await? {
-            if is_in_share(mix.setup_share, mix.queries) {
-                mix.setups += 1;
-                let client = &mix.one_shot_clients[mix.setups % mix.one_shot_clients.len()];
-                sender.send(&mix.one_shot, client, mix.queries, start + offset);
-            } else {
-                self.turn += 1;
-                let client = &self.lasting_clients[self.turn % self.lasting_clients.len()];
-                sender.send(&mix.lasting, client, mix.queries, start + offset);
-            }
+        // A burst that has closed a connection also opens the next, so that it pays for both.
+        while (offset < time || mix.is_setup(mix.queries))
+            && sender.wait_until(start + offset).await?
+        {
+            sender.send(&mix.lane, self.next_client(mix), mix.queries, start + offset);
             mix.queries += 1;
             offset += Duration::from_secs_f64(random_gap(rate));
         }
@@ -128,6 +121,20 @@ impl<'a> MixSender<'a> {
             generator_cpu_seconds,
             tally,
         })
+    }
+
+    /// The query before a set-up ends its client's connection, and the set-up opens another.
+    fn next_client(&mut self, mix: &Mix) -> &Rc<Client> {
+        if !mix.is_setup(mix.queries) {
+            self.turn = (self.turn + 1) % self.active;
+            if mix.is_setup(mix.queries + 1) {
+                self.clients[self.turn].close_after_next_query();
+            }
+        } else if !mix.resumes {
+            // A new client has no session ticket.
+            self.clients[self.turn] = mix.lane.client(self.turn as u64).into();
+        }
+        &self.clients[self.turn]
     }
 }
 
@@ -161,6 +168,5 @@ impl Usage {
     }
 }
 
-const ONE_SHOT_CLIENTS: u64 = 8;
 const OPENED_AT_ONCE: usize = 16;
 const CLOSING_TIME: Duration = Duration::from_millis(5);

@@ -8,6 +8,7 @@ mod memory;
 mod mixed_load;
 mod paths;
 mod probe;
+mod solve;
 mod watch;
 
 use std::io;
