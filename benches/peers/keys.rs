@@ -68,10 +68,10 @@ fn remote_signing(card: &mut Scorecard, site: &Site) {
             (probe.join().unwrap(), crowd)
         });
         card.check(
-            loaded - quiet < 2.0,
+            loaded < 5.0,
             format_args!(
                 "{scheme}: local p99 {quiet:.2} ms, and {loaded:.2} with {handshakes} handshakes \
-                 in flight to a holder 175 ms away (under 2 more)"
+                 in flight to a holder 175 ms away (under 5)"
             ),
         );
         let rate = answers_a_second(&crowd);

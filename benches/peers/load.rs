@@ -34,6 +34,16 @@ impl Load {
         Self::Dnsperf(format!("-m {mode} -s {} -p {} {shape}", server.ip(), server.port()))
     }
 
+    /// Returns the same load for another server.
+    pub(crate) fn sent_to(&self, old: SocketAddr, new: SocketAddr) -> Self {
+        let moved = |arguments: &str| arguments.replace(&old.to_string(), &new.to_string());
+        match self {
+            Self::Dnsperf(arguments) => Self::Dnsperf(moved(arguments)),
+            Self::H2load(arguments) => Self::H2load(moved(arguments)),
+            Self::Oblique(arguments) => Self::Oblique(moved(arguments)),
+        }
+    }
+
     pub(crate) fn generator(&self) -> &'static str {
         match self {
             Self::Dnsperf(_) => "dnsperf",

@@ -12,6 +12,7 @@ mod mix;
 mod plan;
 mod resolver;
 mod scale;
+mod sealed;
 mod serving;
 mod stub;
 mod table;
@@ -27,13 +28,16 @@ const AS_SHIPPED: &str = "service.workers = 1\nlimits.max-lag =\nlimits.exempt =
 
 /// With this variable, the program is the echo server that the `floor` section starts.
 const ECHO_ADDRESS: &str = "OBLIQUE_ECHO_ADDRESS";
+/// With this one too, that server passes POSTs on to the target at this address.
+const ECHO_UPSTREAM: &str = "OBLIQUE_ECHO_UPSTREAM";
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
     if let Ok(address) = std::env::var(ECHO_ADDRESS) {
-        echo::serve(address.parse().unwrap());
+        let upstream = std::env::var(ECHO_UPSTREAM).ok().map(|text| text.parse().unwrap());
+        echo::serve(address.parse().unwrap(), upstream);
         return std::process::ExitCode::FAILURE;
     }
     scorecard::run(&[

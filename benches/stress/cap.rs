@@ -1,45 +1,39 @@
-//! Holds a process to a share of core 0, as a cgroup's quota would, but without needing root.
+//! Makes core 0 seem slower to one process, without needing root.
+//!
+//! The process gets the idle scheduling policy, and a thread of ours spins on its core for all but a
+//! share of each millisecond. A cgroup's quota, or SIGSTOP, would stall it for 10 ms or more at a
+//! time, and those stalls would be most of the delay that is measured.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use oblique_testkit::{Process, Site};
+use oblique_testkit::{Process, Site, stdout};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-/// Runs `work`, and meanwhile stops `process` whenever it has overspent `share` of the time.
+/// Runs `work`, and meanwhile leaves `process` about `share` of core 0.
 pub(crate) fn capped<T>(site: &Site, process: &Process, share: f64, work: impl FnOnce() -> T) -> T {
     if share >= 1.0 {
         return work();
     }
-    // A virtual core that idles is lent to others, and comes back with cold caches.
-    let _filler = Process::start(
-        &mut site.command("timeout 400 taskset -c 0 chrt --idle 0 sh -c 'while :; do :; done'"),
-        &site.path("filler.log"),
-    );
+    stdout(&mut site.command(&format!("chrt --all-tasks --idle --pid 0 {}", process.pid())));
     let is_done = AtomicBool::new(false);
     std::thread::scope(|scope| {
-        scope.spawn(|| enforce(process, share, &is_done));
+        scope.spawn(|| occupy_core(share, &is_done));
         let _done = SetOnDrop(&is_done);
         work()
     })
 }
 
-fn enforce(process: &Process, share: f64, is_done: &AtomicBool) {
-    // On the process's own core, where its CPU time is up to date whenever we run.
+fn occupy_core(free_share: f64, is_done: &AtomicBool) {
     let mut core = CpuSet::new();
     core.set(0);
     sched_setaffinity(None, &core).unwrap();
-    let (mut credit, mut last) = (0.0, (Instant::now(), process.cpu()));
     while !is_done.load(Relaxed) {
-        std::thread::sleep(LOOK_EVERY);
-        let now = (Instant::now(), process.cpu());
-        credit += share * (now.0 - last.0).as_secs_f64() - (now.1 - last.1);
-        (credit, last) = (f64::min(credit, MAX_SAVED.as_secs_f64()), now);
-        if credit < 0.0 {
-            process.signal("STOP");
-            std::thread::sleep(Duration::from_secs_f64(-credit / share));
-            process.signal("CONT");
-        }
+        let started = Instant::now();
+        std::thread::sleep(SLICE);
+        let slept = started.elapsed();
+        let end = started + slept + slept.min(MAX_SLICE).mul_f64(1.0 / free_share - 1.0);
+        while Instant::now() < end {}
     }
 }
 
@@ -52,5 +46,7 @@ impl Drop for SetOnDrop<'_> {
     }
 }
 
-const LOOK_EVERY: Duration = Duration::from_millis(1);
-const MAX_SAVED: Duration = Duration::from_millis(4);
+/// The kernel adds about 50 µs to it.
+const SLICE: Duration = Duration::from_micros(150);
+/// A longer sleep was a stall of the whole machine, which the process need not pay for.
+const MAX_SLICE: Duration = Duration::from_millis(1);

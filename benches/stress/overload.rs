@@ -145,12 +145,13 @@ impl Case {
         let (heavy, light) = std::thread::scope(|scope| {
             let shape = format!("-c 4 -Q {light_rate} -l {SECONDS}");
             let light = scope.spawn(move || offer(site, &self.light, &shape));
-            let heavy = offer(
-                site,
-                &self.heavy,
-                &format!("-c {clients} -Q {:.0} -l {SECONDS}", 3.0 * peak_before),
-            );
-            (heavy, light.join().unwrap())
+            let heavy = scope.spawn(|| {
+                // The light source and the upstreams share the flood's core, and must not wait for it.
+                rustix::process::nice(10).unwrap();
+                let shape = format!("-c {clients} -Q {:.0} -l {SECONDS}", 3.0 * peak_before);
+                offer(site, &self.heavy, &shape)
+            });
+            (heavy.join().unwrap(), light.join().unwrap())
         });
         sleep_ms(2000);
         let afterwards =
