@@ -4,6 +4,7 @@ use std::io::{self, IoSliceMut};
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use oblique_service::platform;
 use oblique_wire::{Query, Rejection, ReplyStyle};
@@ -57,31 +58,45 @@ struct Replies {
 impl Listener {
     async fn run(self: Arc<Self>) {
         let mut space = vec![0; BATCH * SLOT];
-        let mut senders = [RecvMeta::default(); BATCH];
         let mut replies = Replies::default();
-        loop {
-            let mut slots = space.chunks_mut(SLOT);
-            let mut slots = [(); BATCH].map(|()| IoSliceMut::new(slots.next().unwrap_or_default()));
-            let receive = || self.state.recv((&self.socket).into(), &mut slots, &mut senders);
-            // An error here is about an earlier reply, such as ICMP from a client that has left.
-            let Ok(count) = self.socket.async_io(Interest::READABLE, receive).await else {
-                continue;
-            };
-            let settings = self.frontend.settings.load();
-            let now = Instant::now();
-            for (slot, sender) in slots.iter().zip(&senders).take(count) {
-                for message in slot[..sender.len].chunks(sender.stride.max(1)) {
-                    let start = replies.bytes.len();
-                    self.take_query(message, sender, &settings.limits, now, &mut replies.bytes);
-                    if replies.bytes.len() > start {
-                        replies.list.push((start..replies.bytes.len(), *sender));
-                    }
+        while self.socket.readable().await.is_ok() {
+            let end_of_turn = Instant::now() + MAX_TURN;
+            while let Some(read_at) = self.serve_batch(&mut space, &mut replies) {
+                if read_at > end_of_turn {
+                    tokio::task::yield_now().await;
+                    break;
                 }
             }
-            self.send_all(&replies);
-            replies.bytes.clear();
-            replies.list.clear();
         }
+    }
+
+    /// Returns when the batch was read, or `None` if there was none.
+    fn serve_batch(self: &Arc<Self>, space: &mut [u8], replies: &mut Replies) -> Option<Instant> {
+        let mut senders = [RecvMeta::default(); BATCH];
+        let mut slots = space.chunks_mut(SLOT);
+        let mut slots = [(); BATCH].map(|()| IoSliceMut::new(slots.next().unwrap_or_default()));
+        let receive = || self.state.recv((&self.socket).into(), &mut slots, &mut senders);
+        let count = match self.socket.try_io(Interest::READABLE, receive) {
+            Ok(count) => count,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return None,
+            // This is about an earlier reply, such as ICMP from a client that has left.
+            Err(_) => 0,
+        };
+        let settings = self.frontend.settings.load();
+        let now = Instant::now();
+        for (slot, sender) in slots.iter().zip(&senders).take(count) {
+            for message in slot[..sender.len].chunks(sender.stride.max(1)) {
+                let start = replies.bytes.len();
+                self.take_query(message, sender, &settings.limits, now, &mut replies.bytes);
+                if replies.bytes.len() > start {
+                    replies.list.push((start..replies.bytes.len(), *sender));
+                }
+            }
+        }
+        self.send_all(replies);
+        replies.bytes.clear();
+        replies.list.clear();
+        Some(now)
     }
 
     /// Appends the reply to `out`, unless there is none or it has to be looked up.
@@ -155,7 +170,64 @@ impl Listener {
 }
 
 const BATCH: usize = 32;
+/// A client that asks again as soon as it is refused never lets the socket run dry. This leaves
+/// about half of the processor for the queries that were accepted.
+const MAX_TURN: Duration = Duration::from_millis(2);
 /// The kernel may join one sender's datagrams up to this size. Untouched pages cost nothing.
 const SLOT: usize = 64 * 1024;
 /// More readers would only queue for the socket's lock.
 const MAX_READERS: usize = 8;
+
+#[cfg(test)]
+mod tests {
+    use std::net::{IpAddr, Ipv4Addr};
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use futures_util::future::BoxFuture;
+    use oblique_service::Shutdown;
+    use oblique_wire::{Answer, QueryStyle, Question, Rcode, RecordType};
+
+    use super::*;
+    use crate::{Server, settings};
+
+    /// It counts its answers, and is so slow that one batch outlasts a turn.
+    #[derive(Default)]
+    struct SlowService(AtomicUsize);
+
+    impl DnsService for SlowService {
+        fn answer_now(&self, question: &Question, _: IpAddr) -> Option<Answer> {
+            std::thread::sleep(MAX_TURN / 16);
+            self.0.fetch_add(1, Relaxed);
+            Some(Answer::empty(question, Rcode::NOERROR))
+        }
+
+        fn answer<'a>(&'a self, _: &'a Question, _: IpAddr) -> BoxFuture<'a, Answer> {
+            unreachable!("every answer is at hand")
+        }
+    }
+
+    #[tokio::test]
+    async fn other_tasks_run_before_a_backlog_of_datagrams_is_through() {
+        const BACKLOG: usize = 160;
+        let server = Server::new(&Limits::default(), None, &Shutdown::default()).unwrap();
+        let service = Arc::new(SlowService::default());
+        let listener = settings::Listener::at((Ipv4Addr::LOCALHOST, 0).into());
+        let address = server.dns(&listener, service.clone()).unwrap()[0];
+        let client = std::net::UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let query =
+            Question::new("a.test".parse().unwrap(), RecordType::A).to_query(QueryStyle::BARE);
+        for _ in 0..BACKLOG {
+            client.send_to(&query, address).unwrap();
+        }
+
+        let mut counts = Vec::new();
+        let watching = async {
+            while service.0.load(Relaxed) < BACKLOG {
+                counts.push(service.0.load(Relaxed));
+                tokio::task::yield_now().await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(30), watching).await.unwrap();
+        assert!(counts.iter().any(|count| *count > 0));
+    }
+}
