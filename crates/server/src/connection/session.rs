@@ -29,6 +29,8 @@ pub(crate) struct Session {
     client: Client,
     /// Whether the connection counts against its client's limit.
     is_counted: bool,
+    /// True until the protocol first asks for the connection's phase.
+    is_setting_up: bool,
     certificate: Option<Arc<CertificateDer<'static>>>,
     opened: Instant,
     last_active: Instant,
@@ -83,6 +85,7 @@ impl Session {
             entry,
             client,
             is_counted: false,
+            is_setting_up: true,
             certificate: None,
             opened: now,
             last_active: now,
@@ -273,6 +276,10 @@ impl Session {
     pub(crate) fn poll_phase(&mut self, is_busy: bool, cx: &mut Context<'_>) -> Phase {
         self.entry.waker.register(cx.waker());
         self.entry.is_busy.store(is_busy, Relaxed);
+        if std::mem::take(&mut self.is_setting_up) && !self.is_closing() {
+            // A timer that was only put off would still wake a worker at the handshake's deadline.
+            self.timer.set(sleep_until(self.next_deadline(is_busy, self.last_active).0));
+        }
         if self.entry.take_new_settings() {
             self.reload();
         }
