@@ -51,16 +51,8 @@ struct Usage {
     heavy_cores: f64,
 }
 
-impl Usage {
-    /// Whether the same loads took about the same CPU both times.
-    fn agrees_with(&self, other: &Self) -> bool {
-        let ratios = [self.light_cores / other.light_cores, self.heavy_cores / other.heavy_cores];
-        ratios.iter().all(|ratio| ratio.max(1.0 / ratio) <= 1.0 + CPU_GOAL / 100.0)
-    }
-}
-
-/// Each run calibrates afresh, and its plan is set against the measurements just before and just
-/// after it. If those two disagree, the machine has changed its speed, and the run is repeated.
+/// Each run calibrates afresh. The machine's speed drifts, so its plan is set against the mean of
+/// the measurements just before and just after it.
 fn predict(card: &mut Scorecard, site: &Site, name: &str, start: impl Fn() -> Server) {
     let mut heavy_rate = None;
     let mut measure_both = || {
@@ -70,41 +62,31 @@ fn predict(card: &mut Scorecard, site: &Site, name: &str, start: impl Fn() -> Se
         (Usage { light_cores, light_bytes, heavy_cores: measure(site, &server, rate).0 }, rate)
     };
     let (mut before, heavy_rate) = measure_both();
-    let mut steady_runs = 0;
-    for run in 1..=MAX_RUNS {
+    for run in 1..=RUNS {
         let calibration = calibrate(site, &start());
         let (after, _) = measure_both();
-        let is_steady = before.agrees_with(&after);
         let mut check = |what: &str, predicted: f64, figure: fn(&Usage) -> f64, goal: f64| {
             let (before, after) = (figure(&before), figure(&after));
             let error = 100.0 * (predicted / before.midpoint(after) - 1.0);
-            let line = format!(
-                "{name}, run {run}: {what}: predicted {predicted:.3}, measured {before:.3} and \
-                 {after:.3}: {error:+.1}% (within {goal}%)"
+            card.check(
+                error.abs() <= goal,
+                format_args!(
+                    "{name}, run {run}: {what}: predicted {predicted:.3}, measured {before:.3} \
+                     and {after:.3}: {error:+.1}% (within {goal}%)"
+                ),
             );
-            if is_steady {
-                card.check(error.abs() <= goal, line)
-            } else {
-                println!("drift   {line}")
-            }
         };
 
         let (light, heavy) = (plan(site, LIGHT_RATE), plan(site, heavy_rate));
         let what = format!("cores at {LIGHT_RATE} a second");
-        check(&what, number(&light, "/cpu_cores"), |usage| usage.light_cores, CPU_GOAL);
+        check(&what, number(&light, "/cpu_cores"), |usage| usage.light_cores, 10.0);
         let what = format!("cores at {heavy_rate} a second");
-        check(&what, number(&heavy, "/cpu_cores"), |usage| usage.heavy_cores, CPU_GOAL);
+        check(&what, number(&heavy, "/cpu_cores"), |usage| usage.heavy_cores, 10.0);
         let bytes =
             number(&calibration, "/lanes/0/costs/base_bytes") + number(&light, "/memory_bytes");
-        check("MiB", bytes / MIB, |usage| usage.light_bytes / MIB, MEMORY_GOAL);
-
+        check("MiB", bytes / MIB, |usage| usage.light_bytes / MIB, 15.0);
         before = after;
-        steady_runs += u32::from(is_steady);
-        if steady_runs == RUNS {
-            return;
-        }
     }
-    card.check(false, format_args!("{name}: the machine was steady in only {steady_runs} runs"));
 }
 
 fn calibrate(site: &Site, server: &Server) -> Value {
@@ -155,10 +137,6 @@ fn measure(site: &Site, server: &Server, rate: f64) -> (f64, f64) {
 }
 
 const RUNS: u32 = 3;
-const MAX_RUNS: u32 = 8;
-/// The errors that are allowed, in percent.
-const CPU_GOAL: f64 = 10.0;
-const MEMORY_GOAL: f64 = 15.0;
 const CLIENTS: f64 = 3000.0;
 const LIGHT_RATE: f64 = 900.0;
 /// The heavy load would take this much at the light one's costs, and takes about half a core. The
