@@ -237,6 +237,16 @@ mod tests {
     }
 
     #[test]
+    fn new_connections_are_refused_once_their_line_is_half_full() {
+        let mut queue = FairQueue::new();
+        while !queue.is_half_full(flow(1, 0)) {
+            queue.push(flow(1, 0), (), Duration::ZERO);
+        }
+        assert_eq!(queue.len(), 4096);
+        assert!(!queue.is_full(flow(1, 0)) && !queue.is_half_full(flow(2, 0)));
+    }
+
+    #[test]
     fn one_source_shares_its_turns_among_its_destinations() {
         let offers =
             [(flow(1, 7), 60_000), (flow(1, 8), 100), (flow(1, 9), 60_000), (flow(2, 7), 60_000)];
