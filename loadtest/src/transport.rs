@@ -1,7 +1,7 @@
 //! The transports that the load tester speaks.
 //!
 //! A new one is a variant of [`Mode`]. If it wraps DNS messages, as ODoH does, it also needs a
-//! variant of `Protocol` in `engine/lane.rs`.
+//! variant of `QueryForm` in `engine/lane.rs`.
 
 use std::fmt;
 

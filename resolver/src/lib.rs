@@ -36,7 +36,7 @@ pub use error::{ControlError, RootZoneError, SetupError};
 pub use lookup::{Step, StepKind};
 pub use master_file::MasterFileError;
 pub use nat64_prefix::{InvalidNat64Prefix, Nat64Prefix};
-pub use network::{Internet, Network, NetworkError, Protocol};
+pub use network::{Internet, IpProtocol, Network, NetworkError};
 pub use policy::MissLimit;
 pub use resolver::{CacheHandover, Resolver, ZoneCount};
 pub use settings::{

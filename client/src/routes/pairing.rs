@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use super::https_records::{EchRecords, RouteRegistry};
 use super::key_records::TargetRecord;
 use super::operators::{self, OperatorId, OperatorsInUse};
-use super::route::{Route, Transport};
+use super::route::{Route, RouteKind};
 use super::server_lists::ServerList;
 use super::signed_targets::SignedTargets;
 use crate::config::{Config, Endpoint, Role};
@@ -175,7 +175,7 @@ impl Builder<'_> {
                 }
                 let is_unchecked = must_differ && proxy.known_address().is_none();
                 let target_address = target.known_address().filter(|_| is_unchecked);
-                self.add(Transport::Oblivious {
+                self.add(RouteKind::Oblivious {
                     route: OdohRoute::new(path, pool.clone(), fetcher),
                     target_network: target_address.map(operators::network_of),
                 });
@@ -196,14 +196,14 @@ impl Builder<'_> {
             let token = server.read_token()?;
             let connector = self.connector(server, Role::Server)?;
             let connector = connector.with_token(token.as_deref().map(String::as_str))?;
-            self.add(Transport::Direct(Upstream::new(connector, self.pool_limits()).into()));
+            self.add(RouteKind::Direct(Upstream::new(connector, self.pool_limits()).into()));
             self.paired.operators.servers.insert(*operator);
         }
         Ok(())
     }
 
-    fn add(&mut self, transport: Transport) {
-        self.paired.routes.push(Route::new(transport, self.probe_wanted.clone()).into());
+    fn add(&mut self, kind: RouteKind) {
+        self.paired.routes.push(Route::new(kind, self.probe_wanted.clone()).into());
     }
 
     fn key_fetcher(&self, path: &Path, target: &Endpoint) -> Result<KeyFetcher, Failure> {

@@ -20,7 +20,7 @@ use tokio::time::{Instant, timeout_at};
 use super::health::Health;
 
 pub(crate) struct Route {
-    transport: Transport,
+    kind: RouteKind,
     label: String,
     health: Mutex<Health>,
     last_failure: Mutex<Option<String>>,
@@ -33,7 +33,7 @@ pub(crate) struct Route {
     failures: IntCounter,
 }
 
-pub(super) enum Transport {
+pub(super) enum RouteKind {
     Oblivious {
         route: OdohRoute,
         /// The target's network, if the proxy's address is looked up and must not lie in it.
@@ -56,9 +56,9 @@ pub(crate) enum Failed {
 }
 
 impl Route {
-    pub(super) fn new(transport: Transport, probe_wanted: Arc<Notify>) -> Self {
-        let label = match &transport {
-            Transport::Oblivious { route, .. } => {
+    pub(super) fn new(kind: RouteKind, probe_wanted: Arc<Notify>) -> Self {
+        let label = match &kind {
+            RouteKind::Oblivious { route, .. } => {
                 let path = route.path();
                 let suffix = if path.protocol() == Protocol::Ohttp { " (OHTTP)" } else { "" };
                 format!(
@@ -67,12 +67,12 @@ impl Route {
                     path.first_hop().authority()
                 )
             }
-            Transport::Direct(server) => {
+            RouteKind::Direct(server) => {
                 format!("{}://{}", server.url().scheme, server.url().authority())
             }
         };
         Self {
-            transport,
+            kind,
             latencies: LATENCIES.with_label_values(&[&label]),
             failures: FAILURES.with_label_values(&[&label]),
             label,
@@ -98,32 +98,32 @@ impl Route {
     }
 
     pub(crate) fn oblivious(&self) -> Option<&OdohRoute> {
-        match &self.transport {
-            Transport::Oblivious { route, .. } => Some(route),
-            Transport::Direct(_) => None,
+        match &self.kind {
+            RouteKind::Oblivious { route, .. } => Some(route),
+            RouteKind::Direct(_) => None,
         }
     }
 
     /// Returns the connector of its first hop.
     pub(crate) fn connector(&self) -> &Connector {
-        match &self.transport {
-            Transport::Oblivious { route, .. } => route.pool().connector(),
-            Transport::Direct(server) => server.pool().connector(),
+        match &self.kind {
+            RouteKind::Oblivious { route, .. } => route.pool().connector(),
+            RouteKind::Direct(server) => server.pool().connector(),
         }
     }
 
     pub(super) fn is_connected(&self) -> bool {
-        match &self.transport {
-            Transport::Oblivious { route, .. } => route.pool().is_connected(),
-            Transport::Direct(server) => server.pool().is_connected(),
+        match &self.kind {
+            RouteKind::Oblivious { route, .. } => route.pool().is_connected(),
+            RouteKind::Direct(server) => server.pool().is_connected(),
         }
     }
 
     /// Connects to its first hop, unless it is connected.
     pub(crate) async fn connect(&self) -> Result<(), Error> {
-        match &self.transport {
-            Transport::Oblivious { route, .. } => route.pool().warm().await,
-            Transport::Direct(server) => server.pool().warm().await,
+        match &self.kind {
+            RouteKind::Oblivious { route, .. } => route.pool().warm().await,
+            RouteKind::Direct(server) => server.pool().warm().await,
         }
     }
 
@@ -205,16 +205,16 @@ impl Route {
 
     /// Forgets its connections, tickets and measurements.
     pub(super) fn reset(&self, slept: Duration) {
-        match &self.transport {
-            Transport::Oblivious { route, .. } => route.reset(slept),
-            Transport::Direct(server) => server.pool().reset(),
+        match &self.kind {
+            RouteKind::Oblivious { route, .. } => route.reset(slept),
+            RouteKind::Direct(server) => server.pool().reset(),
         }
         *self.health.lock() = Health::default();
     }
 
     /// Fails if the proxy's address, once it is known, turns out to be next to the target's.
     pub(crate) async fn check_networks(&self) -> Result<(), Failed> {
-        let Transport::Oblivious { target_network: Some(network), .. } = &self.transport else {
+        let RouteKind::Oblivious { target_network: Some(network), .. } = &self.kind else {
             return Ok(());
         };
         let addresses = Box::pin(self.connector().addresses()).await;
@@ -226,8 +226,8 @@ impl Route {
     }
 
     async fn exchange(&self, question: &Question, deadline: Instant) -> Result<Answer, Failed> {
-        match &self.transport {
-            Transport::Oblivious { route, .. } => {
+        match &self.kind {
+            RouteKind::Oblivious { route, .. } => {
                 let asking = async {
                     self.check_networks().await?;
                     let (answer, _) = route.ask(question).await?;
@@ -235,7 +235,7 @@ impl Route {
                 };
                 timeout_at(deadline, asking).await.unwrap_or_else(|_| Err(route.timed_out().into()))
             }
-            Transport::Direct(server) => {
+            RouteKind::Direct(server) => {
                 let asked = timeout_at(deadline, server.ask(question)).await;
                 asked.unwrap_or(Err(Error::Timeout)).map_err(|error| self.blame_first_hop(error))
             }

@@ -10,9 +10,9 @@ use crate::multiplex::Multiplexer;
 use crate::{Connection, Connector, Error, HttpConnection, Scheme, Setup, doh, quic};
 
 /// A connection that carries DNS messages, over any transport. Dropping it closes it.
-pub struct DnsConnection(Transport);
+pub struct DnsConnection(Carrier);
 
-enum Transport {
+enum Carrier {
     Socket(Multiplexer),
     Quic(quinn::Connection),
     Http(HttpConnection, Box<Uri>),
@@ -32,26 +32,26 @@ impl DnsConnection {
     /// Sends a query whose ID is 0, and returns the reply unchecked. The caller sets the deadline.
     pub async fn exchange(&self, query: &[u8]) -> Result<Vec<u8>, Error> {
         match &self.0 {
-            Transport::Socket(socket) => socket.exchange(query).await,
-            Transport::Quic(connection) => Box::pin(quic::exchange(connection, query)).await,
-            Transport::Http(connection, uri) => doh::exchange(connection, uri, query).await,
+            Carrier::Socket(socket) => socket.exchange(query).await,
+            Carrier::Quic(connection) => Box::pin(quic::exchange(connection, query)).await,
+            Carrier::Http(connection, uri) => doh::exchange(connection, uri, query).await,
         }
     }
 
     /// Returns the HTTP connection underneath, if there is one.
     pub fn http(&self) -> Option<&HttpConnection> {
         match &self.0 {
-            Transport::Http(connection, _) => Some(connection),
-            Transport::Socket(_) | Transport::Quic(_) => None,
+            Carrier::Http(connection, _) => Some(connection),
+            Carrier::Socket(_) | Carrier::Quic(_) => None,
         }
     }
 
     /// Completes when the connection takes no more queries.
     pub async fn closed(&self) {
         match &self.0 {
-            Transport::Socket(socket) => socket.closed().await,
-            Transport::Quic(connection) => drop(connection.closed().await),
-            Transport::Http(connection, _) => connection.closed().await,
+            Carrier::Socket(socket) => socket.closed().await,
+            Carrier::Quic(connection) => drop(connection.closed().await),
+            Carrier::Http(connection, _) => connection.closed().await,
         }
     }
 }
@@ -60,26 +60,26 @@ impl Connection for DnsConnection {
     fn open(connector: &Connector) -> BoxFuture<'_, Result<(Self, Setup), Error>> {
         Box::pin(async move {
             let url = connector.url();
-            let (transport, setup) = match url.scheme {
+            let (carrier, setup) = match url.scheme {
                 Scheme::Udp => {
                     let (socket, setup) = connector.udp().await?;
-                    (Transport::Socket(Multiplexer::over_datagrams(socket)), setup)
+                    (Carrier::Socket(Multiplexer::over_datagrams(socket)), setup)
                 }
                 Scheme::Tcp | Scheme::Tls => {
                     let (stream, setup) = connector.stream().await?;
-                    (Transport::Socket(Multiplexer::over_stream(stream)), setup)
+                    (Carrier::Socket(Multiplexer::over_stream(stream)), setup)
                 }
                 Scheme::Quic => {
                     let (connection, setup) = connector.quic(b"doq").await?;
-                    (Transport::Quic(connection), setup)
+                    (Carrier::Quic(connection), setup)
                 }
                 Scheme::Https | Scheme::Http3 | Scheme::Http => {
                     let (connection, setup) = HttpConnection::open(connector).await?;
                     let uri = url.uri(url.path_or("/dns-query"))?;
-                    (Transport::Http(connection, uri.into()), setup)
+                    (Carrier::Http(connection, uri.into()), setup)
                 }
             };
-            Ok((Self(transport), setup))
+            Ok((Self(carrier), setup))
         })
     }
 
@@ -89,17 +89,17 @@ impl Connection for DnsConnection {
 
     fn is_closed(&self) -> bool {
         match &self.0 {
-            Transport::Socket(socket) => socket.is_closed(),
-            Transport::Quic(connection) => connection.close_reason().is_some(),
-            Transport::Http(connection, _) => connection.is_closed(),
+            Carrier::Socket(socket) => socket.is_closed(),
+            Carrier::Quic(connection) => connection.close_reason().is_some(),
+            Carrier::Http(connection, _) => connection.is_closed(),
         }
     }
 
     async fn ping(&self, wait: Duration) -> bool {
         match &self.0 {
-            Transport::Http(connection, _) => connection.ping(wait).await,
+            Carrier::Http(connection, _) => connection.ping(wait).await,
             // These have no ping that we can send, so only an answer shows life.
-            Transport::Socket(_) | Transport::Quic(_) => {
+            Carrier::Socket(_) | Carrier::Quic(_) => {
                 tokio::time::sleep(wait).await;
                 false
             }

@@ -18,11 +18,11 @@ use crate::{Connector, Dialer, Error, Host, OpenStream, Scheme, ServerUrl, TlsOp
 #[derive(Debug)]
 pub struct Tunnel {
     proxy: Connector,
-    protocol: Protocol,
+    kind: TunnelKind,
 }
 
 #[derive(Debug)]
-enum Protocol {
+enum TunnelKind {
     Socks5,
     HttpConnect { authorization: Option<HeaderValue> },
 }
@@ -34,7 +34,7 @@ impl Tunnel {
         {
             let url = ServerUrl::from_authority(Scheme::Tcp, authority)?;
             let proxy = Connector::new(url, Dialer::default(), tls);
-            return Ok(Self { proxy, protocol: Protocol::Socks5 });
+            return Ok(Self { proxy, kind: TunnelKind::Socks5 });
         }
         let url: ServerUrl = text.parse()?;
         if !matches!(url.scheme, Scheme::Http | Scheme::Https) {
@@ -51,17 +51,17 @@ impl Tunnel {
         authorization: Option<HeaderValue>,
     ) -> Self {
         let proxy = Connector::new(url.over_tcp(), dialer, TlsOptions { http1_only: true, ..tls });
-        Self { proxy, protocol: Protocol::HttpConnect { authorization } }
+        Self { proxy, kind: TunnelKind::HttpConnect { authorization } }
     }
 
     async fn open_to(&self, host: &Host, port: u16) -> Result<Box<dyn Stream>, Error> {
         let (mut stream, _) = self.proxy.stream().await?;
-        match &self.protocol {
-            Protocol::Socks5 => {
+        match &self.kind {
+            TunnelKind::Socks5 => {
                 connect_by_socks(&mut stream, host, port).await?;
                 Ok(stream)
             }
-            Protocol::HttpConnect { authorization } => {
+            TunnelKind::HttpConnect { authorization } => {
                 connect_by_http(stream, &format!("{host}:{port}"), authorization.as_ref()).await
             }
         }

@@ -20,7 +20,7 @@ pub(crate) struct Lane {
     pub(crate) recorder: Recorder,
     behaviour: Behaviour,
     names: Arc<Names>,
-    protocol: Protocol,
+    form: QueryForm,
     /// One for each source address, for the clients that make only full handshakes.
     connectors: Vec<Connector>,
     /// The same for the clients that resume.
@@ -30,7 +30,7 @@ pub(crate) struct Lane {
 }
 
 /// How a question travels on a connection.
-enum Protocol {
+enum QueryForm {
     /// As a DNS message.
     Dns(QueryStyle),
     Odoh(Box<OdohClient>),
@@ -48,17 +48,17 @@ impl Lane {
     pub(crate) fn new(workload: &Workload, index: usize) -> Self {
         let spec = &workload.lanes[index];
         let endpoint = &spec.endpoint;
-        let protocol = match &endpoint.odoh_path {
+        let form = match &endpoint.odoh_path {
             Some(path) => {
-                Protocol::Odoh(OdohClient::new(endpoint, path, workload.presealed).into())
+                QueryForm::Odoh(OdohClient::new(endpoint, path, workload.presealed).into())
             }
-            None => Protocol::Dns(DnsConnection::style(endpoint.url.scheme)),
+            None => QueryForm::Dns(DnsConnection::style(endpoint.url.scheme)),
         };
         Self {
             recorder: Recorder::new(workload.interval_seconds()),
             behaviour: spec.behaviour.clone(),
             names: workload.names.clone(),
-            protocol,
+            form,
             connectors: endpoint.connectors(false),
             resuming_connectors: endpoint.connectors(true),
             timeout: endpoint.timeout(),
@@ -74,9 +74,9 @@ impl Lane {
     /// Does the work that must not be charged to the first queries. If that fails, the queries
     /// try again and count the failure.
     pub(crate) async fn prepare(&self) {
-        match &self.protocol {
-            Protocol::Dns(_) => {}
-            Protocol::Odoh(odoh) => odoh.prepare(&self.recorder, &self.names).await,
+        match &self.form {
+            QueryForm::Dns(_) => {}
+            QueryForm::Odoh(odoh) => odoh.prepare(&self.recorder, &self.names).await,
         }
     }
 
@@ -166,14 +166,14 @@ impl Lane {
         question: &Question,
     ) -> Result<Header, QueryError> {
         let step = if session.note_query() { Step::FirstQuery } else { Step::LaterQuery };
-        let (reply, took) = match &self.protocol {
-            Protocol::Dns(style) => {
+        let (reply, took) = match &self.form {
+            QueryForm::Dns(style) => {
                 let query = question.to_query(*style);
                 let sent_at = Instant::now();
                 self.recorder.sent();
                 (connection.exchange(&query).await?, sent_at.elapsed())
             }
-            Protocol::Odoh(odoh) => {
+            QueryForm::Odoh(odoh) => {
                 Box::pin(odoh.exchange(&self.recorder, connection, question)).await?
             }
         };

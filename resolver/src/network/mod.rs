@@ -22,7 +22,7 @@ pub trait Network: Send + Sync + 'static {
         server: SocketAddr,
         question: &'a Question,
         query: Vec<u8>,
-        protocol: Protocol,
+        protocol: IpProtocol,
     ) -> BoxFuture<'a, Result<Vec<u8>, NetworkError>>;
 
     /// The time by which signatures are judged, in Unix seconds.
@@ -31,7 +31,7 @@ pub trait Network: Send + Sync + 'static {
 
 /// How a query travels to an authoritative server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
+pub enum IpProtocol {
     /// From a socket of its own, with a random port and ID.
     Udp,
     /// On a connection of its own.
@@ -84,7 +84,7 @@ impl Network for Internet {
         server: SocketAddr,
         question: &'a Question,
         query: Vec<u8>,
-        protocol: Protocol,
+        protocol: IpProtocol,
     ) -> BoxFuture<'a, Result<Vec<u8>, NetworkError>> {
         static METER: LazyLock<Meter> = LazyLock::new(|| Meter::new("authoritative"));
         let source = match self.source_for(server) {
@@ -93,11 +93,11 @@ impl Network for Internet {
         };
         let asking = async move {
             match protocol {
-                Protocol::Udp => {
+                IpProtocol::Udp => {
                     ask_udp(server, source, query, |reply| question.is_answered_by(reply)).await
                 }
                 // Boxing the rare case keeps the future of the common one small.
-                Protocol::Tcp => Box::pin(ask_tcp(server, source, query)).await,
+                IpProtocol::Tcp => Box::pin(ask_tcp(server, source, query)).await,
             }
         };
         let rcode = |reply: &Vec<u8>| Header::parse(reply).unwrap_or_default().rcode();

@@ -17,7 +17,7 @@ use super::pending::Pending;
 use super::recursor::{HostAddresses, Recursor, Request};
 use super::selection::{Attempt, ServerSelection};
 use crate::lookup::{HostFault, LookupError, ServerFault, ShowServer, StepKind, Work, ZoneFault};
-use crate::network::{NetworkError, Protocol};
+use crate::network::{IpProtocol, NetworkError};
 
 /// The part of a lookup that concerns one zone, in which it may ask several questions.
 #[derive(Clone, Copy)]
@@ -231,7 +231,7 @@ impl<'a> PendingQuestion<'a> {
         self.pending.push_query(exchange.map(|done| Event::Exchanged(Box::new(done))).boxed());
 
         let now = Instant::now();
-        let round_trips = if attempt.protocol == Protocol::Tcp { 2 } else { 1 };
+        let round_trips = if attempt.protocol == IpProtocol::Tcp { 2 } else { 1 };
         let overdue_at = now + round_trips * recursor.health.timeout(attempt.server, retries);
         self.first_sent.get_or_insert(now);
         self.awaited = Some((attempt.server, overdue_at));
@@ -273,7 +273,7 @@ impl<'a> PendingQuestion<'a> {
             }
         };
         health.note_reply();
-        if attempt.protocol == Protocol::Udp {
+        if attempt.protocol == IpProtocol::Udp {
             recursor.health.note_round_trip(server, took);
         }
         let verdict = match received {
@@ -307,16 +307,16 @@ impl<'a> PendingQuestion<'a> {
     ) -> Result<(), LookupError> {
         let fault = match (error, attempt.protocol) {
             (NetworkError::OutOfSockets, _) => return Err(LookupError::OutOfSockets),
-            (_, Protocol::Tcp) => ServerFault::NoTcp,
-            (NetworkError::Closed, Protocol::Udp) => ServerFault::PortClosed,
-            (NetworkError::NoRoute, Protocol::Udp) => {
+            (_, IpProtocol::Tcp) => ServerFault::NoTcp,
+            (NetworkError::Closed, IpProtocol::Udp) => ServerFault::PortClosed,
+            (NetworkError::NoRoute, IpProtocol::Udp) => {
                 // Nothing left the machine.
                 self.request.context.budget.refund(Work::Query);
                 self.servers_asked = self.servers_asked.saturating_sub(1);
                 ServerFault::NoRoute
             }
         };
-        if attempt.protocol == Protocol::Udp {
+        if attempt.protocol == IpProtocol::Udp {
             self.zone_lookup.recursor.health.note_silence(attempt.server);
         }
         self.record_fault(attempt.server, fault);

@@ -11,7 +11,7 @@ use super::recursor::Recursor;
 use super::selection::Attempt;
 use crate::lookup::ShowServer;
 use crate::metrics::METRICS;
-use crate::network::{NetworkError, Protocol};
+use crate::network::{IpProtocol, NetworkError};
 use crate::records::Reply;
 
 /// An exchange that has ended.
@@ -57,9 +57,9 @@ fn read(
     zone: &Name,
 ) -> Received {
     let Ok(header) = Header::parse(&message) else { return Received::Malformed };
-    let over_tcp = Attempt { protocol: Protocol::Tcp, ..attempt };
+    let over_tcp = Attempt { protocol: IpProtocol::Tcp, ..attempt };
     let without_edns = Attempt { edns: false, ..attempt };
-    let is_udp = attempt.protocol == Protocol::Udp;
+    let is_udp = attempt.protocol == IpProtocol::Udp;
 
     if attempt.edns && matches!(header.rcode(), Rcode::FORMERR | Rcode::NOTIMP) {
         return Received::AskAgain(without_edns, "it may not know EDNS");
@@ -119,7 +119,7 @@ impl Drop for CountAsSent {
 /// For traces.
 impl fmt::Display for Attempt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let protocol = if self.protocol == Protocol::Tcp { " over TCP" } else { "" };
+        let protocol = if self.protocol == IpProtocol::Tcp { " over TCP" } else { "" };
         let edns = if self.edns { "" } else { " without EDNS" };
         write!(f, "{}{protocol}{edns}", ShowServer(self.server))
     }

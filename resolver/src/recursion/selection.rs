@@ -6,7 +6,7 @@ use std::time::Duration;
 use oblique_wire::{Name, RecordType};
 
 use crate::lookup::{HostFault, ServerFault, ZoneFault};
-use crate::network::Protocol;
+use crate::network::IpProtocol;
 
 /// The state of one question to one zone: who has been asked, and how that went.
 #[derive(Default)]
@@ -32,7 +32,7 @@ struct Candidate {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Attempt {
     pub(super) server: SocketAddr,
-    pub(super) protocol: Protocol,
+    pub(super) protocol: IpProtocol,
     pub(super) edns: bool,
 }
 
@@ -43,7 +43,7 @@ impl ServerSelection {
 
     pub(super) fn add_server(&mut self, server: SocketAddr) {
         if self.candidate(server).is_none() {
-            let attempt = Attempt { server, protocol: Protocol::Udp, edns: true };
+            let attempt = Attempt { server, protocol: IpProtocol::Udp, edns: true };
             self.servers.push(Candidate { attempt, sent: 0, fault: None });
         }
     }

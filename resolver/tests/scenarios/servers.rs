@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use domain::rdata::dnssec::Timestamp;
 use futures_util::future::BoxFuture;
-use oblique_resolver::{Network, NetworkError, Protocol};
+use oblique_resolver::{IpProtocol, Network, NetworkError};
 use oblique_wire::{Question, RecordType};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -75,7 +75,7 @@ impl Network for Servers {
         server: SocketAddr,
         question: &'a Question,
         _: Vec<u8>,
-        _: Protocol,
+        _: IpProtocol,
     ) -> BoxFuture<'a, Result<Vec<u8>, NetworkError>> {
         let entry = self.entry_for(server.ip(), question);
         if std::env::var_os("OBLIQUE_TRACE").is_some() {

@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use oblique_resolver::{NetworkError, Protocol, Resolver};
+use oblique_resolver::{IpProtocol, NetworkError, Resolver};
 use oblique_wire::{Header, Rcode, RecordType, Section};
 use tokio::time::Instant;
 
@@ -188,7 +188,7 @@ async fn an_answer_that_is_cut_short_is_fetched_over_tcp() {
     ];
     for (index, flaw) in flaws.into_iter().enumerate() {
         let (_world, resolver) = with_site(1, move |asked, reply| {
-            if asked.protocol == Protocol::Udp {
+            if asked.protocol == IpProtocol::Udp {
                 flaw(reply);
             }
         });

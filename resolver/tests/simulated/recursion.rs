@@ -1,6 +1,6 @@
 //! What is sent to correct servers, and what is believed of their replies.
 
-use oblique_resolver::{Flush, NetworkError, Protocol};
+use oblique_resolver::{Flush, IpProtocol, NetworkError};
 use oblique_wire::{Rcode, RecordType};
 
 use crate::world::{Reply, World, Zone, ask, assert_like, name, records, wait};
@@ -126,7 +126,7 @@ async fn a_server_that_changes_the_case_is_asked_over_tcp() {
     });
     let resolver = world.resolver_with(|settings| settings.recursion.randomise_case = true);
     assert_eq!(ask(&resolver, &format!("{}.site.com A", "x".repeat(40))).await, FOUND);
-    assert!(world.take_log().iter().any(|asked| asked.protocol == Protocol::Tcp));
+    assert!(world.take_log().iter().any(|asked| asked.protocol == IpProtocol::Tcp));
 }
 
 #[tokio::test(start_paused = true)]

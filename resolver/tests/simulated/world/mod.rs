@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use oblique_resolver::{Network, NetworkError, Protocol, Resolver, Settings};
+use oblique_resolver::{IpProtocol, Network, NetworkError, Resolver, Settings};
 use oblique_wire::{Answer, Edns, Header, Name, Question, Rcode, RecordType};
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -47,7 +47,7 @@ pub(crate) struct Asked {
     pub(crate) number: usize,
     pub(crate) name: Name,
     pub(crate) qtype: RecordType,
-    pub(crate) protocol: Protocol,
+    pub(crate) protocol: IpProtocol,
     pub(crate) has_edns: bool,
 }
 
@@ -172,7 +172,7 @@ impl Network for Shared {
         server: SocketAddr,
         question: &'a Question,
         query: Vec<u8>,
-        protocol: Protocol,
+        protocol: IpProtocol,
     ) -> BoxFuture<'a, Result<Vec<u8>, NetworkError>> {
         let mut asked = Asked {
             server: server.ip(),
@@ -189,7 +189,7 @@ impl Network for Shared {
             script(&asked, &mut reply);
         }
         let mut message = reply.to_wire(&query, question, asked.has_edns);
-        if protocol == Protocol::Udp && message.len() > 1232 {
+        if protocol == IpProtocol::Udp && message.len() > 1232 {
             let truncated = Reply { flags: reply.flags | Header::TC, ..Reply::default() };
             message = truncated.to_wire(&query, question, asked.has_edns);
         }
