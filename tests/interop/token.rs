@@ -2,8 +2,8 @@
 
 use oblique_testkit::token::{self, PIN, SOFTHSM};
 use oblique_testkit::{
-    Daemon, Process, Site, assert_has, dns, eventually, free_address, in_parallel, output, stdout,
-    web,
+    Daemon, Process, Site, assert_has, dns, eventually, free_address, in_parallel, output, project,
+    stdout, web,
 };
 use rcgen::KeyPair;
 use rustls::version::{TLS12, TLS13};
@@ -153,6 +153,16 @@ fn a_wrong_pin_is_tried_once_however_often_the_server_is_started() {
     let target = site.target(&format!("state-dir = 'state'\ntls.key = '{uri}'"));
     assert_eq!(ask(&site, &target), ANSWER);
     assert_eq!(logins(&site), 2);
+}
+
+#[test]
+fn a_pin_that_release_2a40050_saw_refused_is_not_tried_again() {
+    let site = Site::default();
+    let stored = project().join("tests/release/2a40050/throwaway/token/.");
+    stdout(site.command("cp -r").arg(stored).arg("."));
+    site.write("softhsm2.conf", "directories.tokendir = tokens\n");
+    site.write("pin", "pin-000000\n");
+    assert_has!(refusal(&site, &token::uri("server")), "has refused this PIN before");
 }
 
 #[test]

@@ -1,8 +1,8 @@
-//! The release's commands, flags, config keys and exit statuses are still accepted.
+//! The releases' commands, flags, config keys and exit statuses are still accepted.
 
 use oblique_testkit::{Site, assert_has, output};
 
-use crate::{read_released, restore};
+use crate::{RELEASES, read_released, released, restore};
 
 /// No check here lets a command run: each ends in `--help`, or in a flag that lacks its value.
 #[test]
@@ -13,7 +13,8 @@ fn every_released_flag_is_accepted() {
         let (status, _, error) = run(format!("{line} --help"));
         assert_eq!(status, 0, "{line}: {error}");
     };
-    for line in read_released("interface/flags.txt").lines().skip(1) {
+    let listings = RELEASES.map(|release| read_released(&format!("{release}/interface/flags.txt")));
+    for line in listings.iter().flat_map(|listing| listing.lines().skip(1)) {
         let (command, flags) = line.split_once(':').unwrap();
         assert_accepted(command.to_owned());
         for flag in flags.split_whitespace() {
@@ -36,31 +37,31 @@ fn every_released_flag_is_accepted() {
     assert_eq!(run("oblique-target --log-level no-such-level --help".into()).0, 2);
 }
 
-/// Between them, the files set every key that the release had.
+/// Between them, the files set every key that the releases had.
 #[test]
 fn every_released_config_key_is_accepted() {
     let site = Site::default();
-    restore(&site, "interface/configs", ".");
-    restore(&site, "throwaway/fleet", ".");
+    restore(&site, "7fe009c/throwaway/fleet", ".");
     site.write("token", "a-token-for-the-tests\n");
     site.write("login", "user:password\n");
     site.write("hosts", "192.0.2.9 nas.lan\n");
     site.write("names", "ads.example\n");
     site.write("root.hints", ". 3600 NS a.root.test.\na.root.test. 3600 A 127.0.0.1\n");
     site.write("anchor", format!("z.test. 3600 IN DS 1 13 2 {}\n", "ab".repeat(32)));
-    for config in [
-        "client",
-        "client-direct",
-        "proxy",
-        "proxy-fleet",
-        "target",
-        "target-fleet",
-        "target-folder",
-    ] {
-        let role = config.split('-').next().unwrap();
-        let line = format!("oblique-{role} --config {config}.toml --check");
-        let (status, _, error) = output(&mut site.command(&line));
-        assert_eq!(status, 0, "{config}.toml: {error}");
+    for release in RELEASES {
+        let folder = format!("{release}/interface/configs");
+        restore(&site, &folder, ".");
+        let files = released(&folder).read_dir().unwrap().map(|entry| entry.unwrap().file_name());
+        let configs: Vec<_> = files
+            .filter_map(|name| name.into_string().ok().filter(|name| name.ends_with(".toml")))
+            .collect();
+        assert!(configs.len() > 3);
+        for config in configs {
+            let role = config.split(['-', '.']).next().unwrap();
+            let line = format!("oblique-{role} --config {config} --check");
+            let (status, _, error) = output(&mut site.command(&line));
+            assert_eq!(status, 0, "{folder}/{config}: {error}");
+        }
     }
 }
 
@@ -74,6 +75,8 @@ fn exit_statuses_tell_failure_from_wrong_usage() {
         ("oblique-target --config missing.toml", 1),
         ("oblique keys list", 1),
         ("oblique-loadtest merge missing.json", 1),
+        ("oblique ctl --socket missing.sock status", 1),
+        ("oblique ctl nta add", 2),
         ("oblique-proxy --check", 2),
         ("oblique query", 2),
         ("oblique-loadtest run", 2),

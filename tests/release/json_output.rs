@@ -1,13 +1,20 @@
-//! JSON output still has every field that the release gave it, with the same type.
+//! JSON output still has every field that a release gave it, with the same type.
 
 use oblique_testkit::{Site, assert_has, dns, eventually, output, stdout, web};
 use serde_json::Value;
 
-use crate::{read_released, restore};
+use crate::{RELEASES, read_released, restore};
 
-/// Compares `current` with the release's own output in the file `sample`.
+/// Compares `current` with each release's own output in its file `sample`.
 #[track_caller]
 fn assert_same_shape(sample: &str, current: &str) {
+    for release in RELEASES {
+        assert_shape_of(&format!("{release}/{sample}"), current);
+    }
+}
+
+#[track_caller]
+pub(crate) fn assert_shape_of(sample: &str, current: &str) {
     let released = read_released(sample);
     let mut values = serde_json::Deserializer::from_str(&released).into_iter::<Value>();
     let released = values.next().unwrap().unwrap();
@@ -86,7 +93,7 @@ fn queries_logs_and_the_json_api_keep_their_fields() {
 #[test]
 fn key_reports_keep_their_fields() {
     let site = Site::default();
-    restore(&site, "throwaway/fleet", ".");
+    restore(&site, "7fe009c/throwaway/fleet", ".");
     let _holder = site.fleet_target("de", "tls.certificate = 'tls.pem'");
     eventually("the holder to register", || site.keys("inspect odoh").contains("open on: de"));
     for (sample, command) in
@@ -95,6 +102,8 @@ fn key_reports_keep_their_fields() {
         let report = site.keys(&format!("{command} --json"));
         assert_same_shape(&format!("interface/json/keys-{sample}.json"), &report);
     }
+    let (_, status, _) = output(&mut site.command("oblique keys status --json"));
+    assert_shape_of("2a40050/interface/json/keys-status.json", &status);
 }
 
 #[test]
@@ -109,7 +118,7 @@ fn the_demos_endpoints_keep_their_fields() {
 #[test]
 fn load_test_results_keep_their_fields() {
     let site = Site::default();
-    restore(&site, "throwaway/loadtest", ".");
+    restore(&site, "7fe009c/throwaway/loadtest", ".");
     let target = site.target("");
     let proxy = site.proxy(&[target.address], "");
     let limited = site.target("limits.client-rate = 50\nlimits.exempt = []");
@@ -135,4 +144,6 @@ fn load_test_results_keep_their_fields() {
         assert_same_shape(&format!("throwaway/loadtest/{kind}.json"), &result);
         assert_has!(result, "\"version\":");
     }
+    let held = site.load_test(&format!("hold -s tls://{dot} {names} -c 2 -l 0.2"));
+    assert_shape_of("2a40050/throwaway/loadtest/hold.json", &held.to_string());
 }

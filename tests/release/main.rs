@@ -1,19 +1,24 @@
-//! Holds today's programs to release 7fe009c.
+//! Holds today's programs to releases 7fe009c and 2a40050.
 //!
-//! `stored_files` opens what that release wrote, and the other modules check what scripts and
-//! dashboards rely on. A failure here is a broken promise to users: fix the program, and leave the
-//! test and its files as they are. Additions to flags, keys, metrics and JSON never fail a test.
+//! `stored_files` and `state_files` open what they wrote, and the other modules check what scripts
+//! and dashboards rely on. A failure here is a broken promise to users: fix the program, and leave
+//! the test and its files as they are. Additions to flags, keys, metrics and JSON never fail a test.
 
 mod command_lines;
+mod ctl_output;
 mod json_output;
 mod metrics;
 mod ohttp_keys;
+mod state_files;
 mod stored_files;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use oblique_testkit::{Site, project};
+
+/// Each has a folder here.
+const RELEASES: [&str; 2] = ["7fe009c", "2a40050"];
 
 /// The path of a file under `tests/release`.
 fn released(name: &str) -> PathBuf {

@@ -1,19 +1,24 @@
-//! The release's metrics keep their names, types and labels, and its monitoring routes answer.
+//! The releases' metrics keep their names, types and labels, and their monitoring routes answer.
 
 use std::io::{Read, Write};
 
 use oblique_testkit::{Daemon, Site, assert_has, dns, eventually, stdout, web};
 
-use crate::read_released;
+use crate::{RELEASES, read_released};
 
-/// Waits until the daemon exports all that `interface/metrics.txt` lists under those sections.
+/// Waits until the daemon exports all that each `metrics.txt` lists under those sections.
 #[track_caller]
-fn assert_exports(daemon: &Daemon, sections: &[&str]) {
-    let listing = read_released("interface/metrics.txt");
+pub(crate) fn assert_exports(daemon: &Daemon, sections: &[&str]) {
+    let listings =
+        RELEASES.map(|release| read_released(&format!("{release}/interface/metrics.txt")));
+    let listing = listings.join("\n");
     let mut families = Vec::new();
     for section in sections {
-        let (_, rest) = listing.split_once(&format!("[{section}]\n")).unwrap();
-        families.extend(rest.lines().take_while(|line| !line.is_empty()));
+        let heading = format!("[{section}]\n");
+        assert_has!(listing, heading);
+        for rest in listing.split(&heading).skip(1) {
+            families.extend(rest.lines().take_while(|line| !line.is_empty()));
+        }
     }
     for family in families {
         eventually(family, || has_family(&web::fetch(daemon.metrics, "/metrics"), family));
@@ -57,7 +62,7 @@ fn the_three_daemons_keep_their_metrics() {
     site.write("blocked", "ads.example\n");
     let [mut target, proxy, stub] = site.chain([
         &format!(
-            "ech.public-name = 'target.test'\nresolver.forward = '{0}'\n\
+            "ech.public-name = 'target.test'\nresolver.forward = '{0}'\ndnstap.file = 'tap'\n\
              resolver.rule = [{{zone = 'own.example', stub = '{0}'}}]",
             plain.address
         ),

@@ -12,14 +12,14 @@ fn assert_is_gateway(site: &Site, target: &Daemon, ca: &str) {
 #[test]
 fn a_state_folder_gains_it_unasked() {
     let site = Site::default();
-    restore(&site, "throwaway/target", "state");
+    restore(&site, "7fe009c/throwaway/target", "state");
     assert_is_gateway(&site, &site.target("state-dir = 'state'"), "ca.pem");
 }
 
 #[test]
 fn a_fleet_gains_it_with_one_rotation() {
     let site = Site::default();
-    restore(&site, "throwaway/fleet", ".");
+    restore(&site, "7fe009c/throwaway/fleet", ".");
     let _holder = site.fleet_target("at", "tls.certificate = 'tls.pem'");
     let outsider = site.fleet_target("us", "tls.certificate = 'tls.pem'");
     site.keys("rotate odoh");

@@ -1,4 +1,4 @@
-//! Every file that the release stored still opens, and its contents are used.
+//! Every file that release 7fe009c stored still opens, and its contents are used.
 
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED, UnparsedPublicKey};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
@@ -13,7 +13,8 @@ const ANSWER: &str = "NoError 192.0.2.1";
 
 /// The public key at that JSON pointer, as the release published it.
 fn public_key(pointer: &str) -> String {
-    let keys: Value = serde_json::from_str(&read_released("throwaway/public-keys.json")).unwrap();
+    let keys: Value =
+        serde_json::from_str(&read_released("7fe009c/throwaway/public-keys.json")).unwrap();
     keys.pointer(pointer).unwrap().as_str().unwrap().to_owned()
 }
 
@@ -50,7 +51,7 @@ fn a_targets_own_keys_still_open_what_is_sealed_to_them() {
         let public_name = rcgen::SanType::DnsName("public.test".try_into().unwrap());
         certificate.subject_alt_names.push(public_name);
     });
-    restore(&site, "throwaway/target", "state");
+    restore(&site, "7fe009c/throwaway/target", "state");
     let target =
         site.target("state-dir = 'state'\npinned-key = true\nech.public-name = 'public.test'");
     assert_opens_queries(&site, &target, "ca.pem", "/target/odoh");
@@ -58,7 +59,7 @@ fn a_targets_own_keys_still_open_what_is_sealed_to_them() {
     assert_accepts_ech(&site, &target, "ca.pem", "/target/ech");
 }
 
-fn acme_settings(domain: &str, port: u16) -> String {
+pub(crate) fn acme_settings(domain: &str, port: u16) -> String {
     format!(
         "tls.certificate =\ntls.key =\nacme.domains = '{domain}'\nacme.ca = 'ca.pem'\n\
          acme.directory = 'https://localhost:{port}/dir'"
@@ -69,14 +70,14 @@ fn acme_settings(domain: &str, port: u16) -> String {
 fn restore_acme_files(site: &Site, port: u16) {
     std::fs::create_dir(site.path("state")).unwrap();
     for ending in [".json", "-a.test.pem"] {
-        let text = read_released(&format!("throwaway/acme/acme-localhost-14000{ending}"));
+        let text = read_released(&format!("7fe009c/throwaway/acme/acme-localhost-14000{ending}"));
         let moved = text.replace("localhost:14000", &format!("localhost:{port}"));
         site.write(&format!("state/acme-localhost-{port}{ending}"), moved);
     }
 }
 
 /// A CA that gives its directory and nonces, and refuses everything else.
-fn refusing_ca(site: &Site) -> web::Fake {
+pub(crate) fn refusing_ca(site: &Site) -> web::Fake {
     web::Fake::new(&site.pki, |request| {
         let url = |path| format!("https://localhost:{}/{path}", request.uri().port_u16().unwrap());
         let directory = json!({"newNonce": url("nonce"), "newAccount": url("account"), "newOrder": url("order")});
@@ -128,7 +129,7 @@ const FLEET_KEYS: &str = "tls.certificate = 'tls.pem'\nkeys.pinned = 'pinned'\nk
 
 fn released_fleet() -> Site {
     let site = Site::default();
-    restore(&site, "throwaway/fleet", ".");
+    restore(&site, "7fe009c/throwaway/fleet", ".");
     site
 }
 
@@ -185,7 +186,7 @@ fn a_stubs_list_and_certificate_still_serve() {
             certificate.subject_alt_names.push(rcgen::SanType::IpAddress(address.into()));
         }
     });
-    restore(&site, "throwaway/stub", "state");
+    restore(&site, "7fe009c/throwaway/stub", "state");
     let _target = site.target(&format!("doh.listen = '{server}'"));
     let _proxy = site.proxy(&[], &format!("https.listen = '{relay}'\ntargets.allow = '{server}'"));
 
@@ -196,7 +197,7 @@ fn a_stubs_list_and_certificate_still_serve() {
          list = [{{url = 'https://{relay}/list.md', minisign-key = '{signer}'}}]"
     );
     let _stub = site.stub(&[], &[], &settings);
-    site.write("local-ca.pem", read_released("throwaway/stub/local-ca.pem"));
+    site.write("local-ca.pem", read_released("7fe009c/throwaway/stub/local-ca.pem"));
     let line = format!("oblique query www.z.test --ca local-ca.pem --server tls://{dot}");
     eventually("an answer", || output(&mut site.command(&line)).1.contains("192.0.2.1"));
 }
@@ -204,7 +205,7 @@ fn a_stubs_list_and_certificate_still_serve() {
 #[test]
 fn load_test_results_still_merge_plan_and_report() {
     let site = Site::default();
-    restore(&site, "throwaway/loadtest", ".");
+    restore(&site, "7fe009c/throwaway/loadtest", ".");
     let merged = site.load_test("merge shard-1.json shard-2.json");
     let released: Value = serde_json::from_str(&site.read("merge.json")).unwrap();
     for figure in ["/total/answered", "/total/latency/count", "/total/latency/p99_ms"] {
@@ -226,7 +227,7 @@ fn load_test_results_still_merge_plan_and_report() {
 #[test]
 fn a_connection_log_and_a_profile_still_shape_a_run() {
     let site = Site::default();
-    restore(&site, "throwaway/loadtest", ".");
+    restore(&site, "7fe009c/throwaway/loadtest", ".");
     let profile = site.load_test("profile connections.log");
     assert_eq!(number(&profile, "/connections"), 4.0);
     assert_eq!(number(&profile, "/queries_per_connection/mean"), 3.0);

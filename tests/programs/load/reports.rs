@@ -72,7 +72,7 @@ fn every_kind_of_result_has_a_report() {
     site.load_test(&format!("hold -s tcp://{} -c 3 -l 0 -o hold.json", server.address));
     assert_eq!(headline(&page(&site, "hold.json")), "3 idle connections stayed open");
 
-    let released = project().join("tests/release/throwaway/loadtest");
+    let released = project().join("tests/release/7fe009c/throwaway/loadtest");
     for (kind, expected) in [
         ("run", "100% of 10 queries got a good answer"),
         ("compare", "got a good answer"),
