@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::process::Command;
 
+use oblique_testkit::scorecard::median_round;
 use oblique_testkit::{Daemon, Process, Site, free_address};
 
 use crate::load::{Load, caching_target, cost, idle_memory, lane, write_names};
@@ -101,9 +102,7 @@ fn query_url(server: SocketAddr) -> String {
 
 /// Prints the round with the median ratio, of five.
 fn compare(work: &str, measure: impl Fn() -> [f64; 2]) {
-    let mut rounds = [(); 5].map(|()| measure());
-    rounds.sort_by(|a, b| (a[0] / a[1]).total_cmp(&(b[0] / b[1])));
-    print_row(work, rounds[2]);
+    print_row(work, median_round((0..5).map(|_| measure()), |[ours, echo]| ours / echo));
 }
 
 fn print_row(work: &str, [ours, echo]: [f64; 2]) {

@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use oblique_testkit::hierarchy::Hierarchy;
+use oblique_testkit::scorecard::median_round;
 use oblique_testkit::{Daemon, Process, Site, number, peers, stdout};
 
 use crate::load::{NAMES, caching_target, cost, write_names};
-use crate::{AS_SHIPPED, Scorecard, after, load_test, median, pin};
+use crate::{AS_SHIPPED, Scorecard, after, load_test, pin};
 
 /// Uncached, validated queries on a signed hierarchy, beside Unbound with its defaults.
 pub(crate) fn run(card: &mut Scorecard) {
@@ -15,19 +16,16 @@ pub(crate) fn run(card: &mut Scorecard) {
     let line = |(name, rtype): &(String, &str)| format!("{name} {rtype}\n");
     site.write("names", hierarchy.questions(QUESTIONS, true).iter().map(line).collect::<String>());
 
-    let rounds: Vec<Round> = (0..5).map(|_| Round::run(&site, &hierarchy)).collect();
-    let median_of = |figure: fn(&Round) -> f64| median(rounds.iter().map(figure).collect());
-    let ratio = median_of(|round| round.our_cpu / round.their_cpu);
+    let rounds = (0..5).map(|_| Round::run(&site, &hierarchy));
+    let Round { our_cpu, their_cpu, our_queries: ours, their_queries: theirs } =
+        median_round(rounds, |round| round.our_cpu / round.their_cpu);
+    let ratio = our_cpu / their_cpu;
     card.check(
         ratio < 0.5,
         format_args!(
-            "{:.0} µs a query, Unbound {:.0}: {ratio:.2} times (under 0.5)",
-            median_of(|round| round.our_cpu),
-            median_of(|round| round.their_cpu),
+            "{our_cpu:.0} µs a query, Unbound {their_cpu:.0}: {ratio:.2} times (under 0.5)"
         ),
     );
-    let ours = median_of(|round| round.our_queries);
-    let theirs = median_of(|round| round.their_queries);
     card.check(
         ours <= theirs,
         format_args!(
@@ -105,10 +103,9 @@ pub(crate) fn policy(card: &mut Scorecard) {
         cost_of(target);
     }
     // The machine's speed drifts, so the two take turns.
-    let rounds: Vec<[f64; 2]> = (0..21).map(|_| [&plain, &filtering].map(cost_of)).collect();
-    let ratio = median(rounds.iter().map(|[without, with]| with / without).collect());
-    let [without, with] =
-        [0, 1].map(|index| median(rounds.iter().map(|round| round[index]).collect()));
+    let rounds = (0..21).map(|_| [&plain, &filtering].map(cost_of));
+    let [without, with] = median_round(rounds, |[without, with]| with / without);
+    let ratio = with / without;
     card.check(
         ratio <= 1.05,
         format_args!(

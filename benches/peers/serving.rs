@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use oblique_testkit::peers::{self, Peer};
+use oblique_testkit::scorecard::median_round;
 use oblique_testkit::{Daemon, Process, Site};
 
 use crate::load::{Load, caching_target, cost, idle_memory, lane, write_names};
@@ -87,11 +88,10 @@ impl<'a, 'b> Bench<'a, 'b> {
         self.table.add(row, Goal::Within(1.15));
 
         // The two are measured in turn, since the machine's speed drifts.
-        let mut rounds = [(); ROUNDS].map(|()| {
+        let rounds = [(); ROUNDS].map(|()| {
             [contestants[0].2.steady_cost(self.site, &self.target), agreement_microseconds()]
         });
-        rounds.sort_by(|a, b| (a[0] / a[1]).total_cmp(&(b[0] / b[1])));
-        let [ours, theirs] = rounds[ROUNDS / 2];
+        let [ours, theirs] = median_round(rounds, |[ours, theirs]| ours / theirs);
         let row = Row::new("ODoH query", "h2load", "µs", ours, "one X25519", theirs);
         self.table.add(row, Goal::Within(1.3));
         pin(self.site, &self.unbound.process);
@@ -233,9 +233,7 @@ fn contest(
         let (peer, theirs) = costs.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap();
         Row::new(work, contestants[0].2.generator(), "µs", ours, peer, theirs)
     };
-    let mut rounds = [(); ROUNDS].map(round);
-    rounds.sort_by(|a, b| a.ratio().total_cmp(&b.ratio()));
-    rounds[ROUNDS / 2].clone()
+    median_round([(); ROUNDS].map(round), Row::ratio)
 }
 
 const ROUNDS: usize = 5;

@@ -8,7 +8,7 @@ use crate::Scorecard;
 
 pub(crate) struct Table<'a> {
     card: &'a mut Scorecard,
-    rows: Vec<(Row, Goal)>,
+    rows: Vec<Row>,
 }
 
 #[derive(Clone)]
@@ -38,8 +38,9 @@ impl<'a> Table<'a> {
     }
 
     pub(crate) fn add(&mut self, row: Row, goal: Goal) {
-        self.card.check(goal.is_met(&row), row.markdown(goal));
-        self.rows.push((row, goal));
+        self.card
+            .check(goal.is_met(&row), format_args!("{} {}", row.markdown(), goal.describe(&row)));
+        self.rows.push(row);
     }
 
     pub(crate) fn publish(&self, site: &Site) {
@@ -48,12 +49,9 @@ impl<'a> Table<'a> {
             (true, "Peer | Its cost | Its cost over ours"),
             (false, "Yardstick | Its cost | Ours over it"),
         ] {
-            text += &format!(
-                "| Work | Generator | Oblique | {heading} | Goal |\n|{}\n",
-                "---|".repeat(7)
-            );
-            for (row, goal) in self.rows.iter().filter(|(row, _)| row.has_peer() == has_peer) {
-                text += &(row.markdown(*goal) + "\n");
+            text += &format!("| Work | Generator | Oblique | {heading} |\n|{}\n", "---|".repeat(6));
+            for row in self.rows.iter().filter(|row| row.has_peer() == has_peer) {
+                text += &(row.markdown() + "\n");
             }
             text += "\n";
         }
@@ -68,8 +66,7 @@ impl<'a> Table<'a> {
 
     /// Each pair of bars is scaled to its longer one.
     fn chart(&self) -> Result<String, std::fmt::Error> {
-        let rows: Vec<_> =
-            self.rows.iter().map(|(row, _)| row).filter(|row| row.has_peer()).collect();
+        let rows: Vec<_> = self.rows.iter().filter(|row| row.has_peer()).collect();
         let height = 48 + 40 * rows.len();
         let mut svg = format!(
             r##"<svg xmlns="http://www.w3.org/2000/svg" width="820" height="{height}" font-family="sans-serif" font-size="12" fill="#222">
@@ -128,24 +125,24 @@ impl Row {
         format!("{value:.decimals$} {}", self.unit)
     }
 
-    fn markdown(&self, goal: Goal) -> String {
+    fn markdown(&self) -> String {
         let Self { work, generator, peer, .. } = self;
         let [ours, theirs] = [self.ours, self.theirs].map(|value| self.amount(value));
         let ratio = if self.has_peer() { self.ratio() } else { 1.0 / self.ratio() };
-        let verdict = if goal.is_met(self) { "" } else { ", **missed**" };
-        let goal = match goal {
-            Goal::None => String::new(),
-            Goal::Cheaper(times) => format!("{times} or more"),
-            Goal::Within(times) => format!("{times} or less"),
-            Goal::AtMost(most) => format!("{most} {} or less", self.unit),
-        };
-        format!(
-            "| {work} | {generator} | {ours} | {peer} | {theirs} | {ratio:.2} | {goal}{verdict} |"
-        )
+        format!("| {work} | {generator} | {ours} | {peer} | {theirs} | {ratio:.2} |")
     }
 }
 
 impl Goal {
+    fn describe(self, row: &Row) -> String {
+        match self {
+            Self::None => String::new(),
+            Self::Cheaper(times) => format!("({times} or more)"),
+            Self::Within(times) => format!("({times} or less)"),
+            Self::AtMost(most) => format!("({most} {} or less)", row.unit),
+        }
+    }
+
     fn is_met(self, row: &Row) -> bool {
         match self {
             Self::None => true,

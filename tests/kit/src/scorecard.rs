@@ -68,3 +68,10 @@ pub fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
 }
+
+/// The round with the median ratio. Its figures agree with that ratio, as separate medians would not.
+pub fn median_round<T>(rounds: impl IntoIterator<Item = T>, ratio: impl Fn(&T) -> f64) -> T {
+    let mut rounds: Vec<T> = rounds.into_iter().collect();
+    rounds.sort_by(|a, b| ratio(a).total_cmp(&ratio(b)));
+    rounds.swap_remove(rounds.len() / 2)
+}
