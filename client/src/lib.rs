@@ -16,13 +16,13 @@ mod control;
 mod daemon;
 mod deadline;
 mod doctor;
-mod lines;
 mod live;
 mod local;
 mod page;
 mod plain;
 mod program;
 mod routes;
+mod skipped_lines;
 mod stub;
 
 pub use daemon::Args;
@@ -36,10 +36,10 @@ pub fn fuzz(bytes: &[u8]) {
 
     let mut hosts = local::Hosts::default();
     let mut list = ListBuilder::new(Purpose::Block, 0);
-    let _ = lines::for_each(bytes, |number, line| {
-        let _ = hosts.add_line(line);
-        let _ = list.add_line(number, line);
-    });
+    for line in oblique_service::Lines::new(bytes).map_while(Result::ok) {
+        let _ = hosts.add_line(line.text.trim());
+        let _ = list.add_line(line.number as u32, line.text.trim());
+    }
     let name = &"a.test".parse().unwrap();
     let subject = Subject { name, qtype: oblique_wire::RecordType::A, address: None };
     decide([list.build()].iter(), subject);

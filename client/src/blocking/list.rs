@@ -1,7 +1,7 @@
 //! One list of names, as read from its file.
 
 use std::fs::File;
-use std::io::{self, Seek};
+use std::io::Seek;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -9,11 +9,11 @@ use std::time::SystemTime;
 use arc_swap::{ArcSwap, Guard};
 use aws_lc_rs::digest::{SHA256, digest};
 use oblique_blocklist::{List, ListBuilder, Purpose};
-use oblique_service::{Context, Failure, printable, state_dir};
+use oblique_service::{Context, Failure, LineError, Lines, printable, state_dir};
 use parking_lot::Mutex;
 
 use crate::config::{Config, ListSource};
-use crate::lines::{self, SkippedLines};
+use crate::skipped_lines::SkippedLines;
 
 pub(crate) struct LoadedList {
     pub(crate) source: ListSource,
@@ -31,6 +31,18 @@ pub(crate) struct Contents {
     pub(crate) skipped: usize,
     /// When its file was written. It is `None` if there is no file yet.
     pub(crate) modified: Option<SystemTime>,
+    pub(super) is_html: bool,
+    pub(super) ending: Ending,
+}
+
+/// How a list's last line ends. Many lists lack a last newline, so that alone proves nothing.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Ending {
+    #[default]
+    Newline,
+    Bare,
+    /// It looks cut off. A line that is cut to `com` would block a whole top-level domain.
+    Fragment,
 }
 
 /// Whose word counts first. A stranger's list can never undo the user's own rule.
@@ -110,25 +122,41 @@ impl LoadedList {
     }
 
     /// Reads `path`, which is the list's file or a download that may replace it. It blocks.
-    pub(super) fn read(&self, path: &Path, skipped: &mut SkippedLines) -> io::Result<Contents> {
+    pub(super) fn read(
+        &self,
+        path: &Path,
+        skipped: &mut SkippedLines,
+    ) -> Result<Contents, LineError> {
         let mut file = File::open(path)?;
         let metadata = file.metadata()?;
         // Counting the lines first spares the table from growing, which would double its memory.
         let mut line_count = 0;
         if metadata.is_file() {
-            lines::for_each(&file, |_, _| line_count += 1)?;
+            line_count = Lines::new(&file).map_while(Result::ok).count();
             file.rewind()?;
         }
         let mut builder = ListBuilder::new(self.purpose, line_count);
-        lines::for_each(&file, |number, line| {
-            if let Err(reason) = builder.add_line(number, line) {
-                skipped.add(number, line, reason);
+        let (mut first_char, mut follows_domain, mut ending) = (None, false, Ending::Newline);
+        for line in Lines::new(&file) {
+            let line = line?;
+            let text = line.text.trim();
+            if let Err(reason) = builder.add_line(line.number.try_into().unwrap_or(u32::MAX), text)
+            {
+                skipped.add(&line, reason);
             }
-        })?;
+            first_char = first_char.or(text.chars().next());
+            if !line.is_ended {
+                let is_whole = text.contains('.') || text.starts_with(['#', '!', ';']);
+                ending = if follows_domain && !is_whole { Ending::Fragment } else { Ending::Bare };
+            }
+            follows_domain = text.contains('.');
+        }
         Ok(Contents {
             rules: builder.build(),
             skipped: skipped.count,
             modified: Some(metadata.modified()?),
+            is_html: first_char == Some('<'),
+            ending,
         })
     }
 
@@ -137,13 +165,9 @@ impl LoadedList {
         if file.metadata().ok()?.modified().ok() != self.contents().modified {
             return None;
         }
-        let mut found = None;
-        let read = lines::for_each(file, |number, line| {
-            if number == wanted {
-                found = Some(printable(&line.replace('\t', " ")));
-            }
-        });
-        read.ok().and(found)
+        let line =
+            Lines::new(file).map_while(Result::ok).find(|line| line.number == u64::from(wanted))?;
+        Some(printable(&line.text.trim().replace('\t', " ")))
     }
 
     fn read_current(&self, lists_skipped: bool) -> Result<Contents, Failure> {

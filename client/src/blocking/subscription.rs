@@ -1,21 +1,20 @@
 //! Keeps a list that comes from a URL fresh, and keeps its last good copy when a download is bad.
 
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use oblique_service::{FileError, files, unix_time};
+use oblique_service::{FileError, LineError, files, unix_time};
 use oblique_upstream::{Error, ServerUrl, TlsOptions};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 use tokio::time::{sleep, timeout};
 
 use super::download::{DownloadError, Downloaded, Downloader, HostResolver, Validators};
-use super::list::{Contents, LoadedList};
+use super::list::{Contents, Ending, LoadedList};
 use crate::config::ListSource;
-use crate::lines::SkippedLines;
+use crate::skipped_lines::SkippedLines;
 
 pub(crate) struct Subscription {
     list: Arc<LoadedList>,
@@ -40,6 +39,8 @@ enum RefreshError {
     File(#[from] FileError),
     #[error(transparent)]
     Io(#[from] io::Error),
+    #[error(transparent)]
+    Line(#[from] LineError),
     #[error("the download is an HTML page")]
     Html,
     #[error("the download holds no rules")]
@@ -158,21 +159,19 @@ fn install(list: &LoadedList, download: NamedTempFile) -> Result<(), RefreshErro
 
 /// Reads a download, and refuses it if it is not a whole list.
 fn judge(list: &LoadedList, download: &Path) -> Result<Contents, RefreshError> {
-    let mut head = Vec::new();
-    File::open(download)?.take(SAMPLE_BYTES).read_to_end(&mut head)?;
-    let head = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&head);
-    if head.trim_ascii_start().starts_with(b"<") {
+    let contents = list.read(download, &mut SkippedLines::new(String::new(), false))?;
+    if contents.is_html {
         return Err(RefreshError::Html);
     }
-    let contents = list.read(download, &mut SkippedLines::new(String::new(), false))?;
     let new = contents.rules.len();
     if new == 0 {
         return Err(RefreshError::Empty);
     }
 
-    let old_tail = tail(&list.path).ok();
-    let old = if old_tail.is_some() { list.contents().rules.len() } else { 0 };
-    if is_cut_off(&tail(download)?, old_tail.as_deref(), new < old) {
+    let current = list.contents();
+    let old = if list.path.exists() { current.rules.len() } else { 0 };
+    let has_lost_newline = contents.ending == Ending::Bare && current.ending == Ending::Newline;
+    if contents.ending == Ending::Fragment || has_lost_newline && new < old {
         return Err(RefreshError::CutOff);
     }
     if old >= MIN_RULES_TO_SHRINK && new < old / 2 {
@@ -181,30 +180,7 @@ fn judge(list: &LoadedList, download: &Path) -> Result<Contents, RefreshError> {
     Ok(contents)
 }
 
-/// Many lists lack a last newline, so that alone proves nothing. But a line that is cut to `com`
-/// would block a whole top-level domain.
-fn is_cut_off(tail: &str, old_tail: Option<&str>, has_fewer_rules: bool) -> bool {
-    let is_ended = |tail: &str| tail.ends_with(['\n', '\r']);
-    if is_ended(tail) {
-        return false;
-    }
-    let mut lines = tail.lines().rev();
-    let last = lines.next().unwrap_or_default();
-    let is_fragment = !last.contains('.') && !last.starts_with(['#', '!', ';']);
-    let follows_domain = lines.next().is_some_and(|line| line.contains('.'));
-    is_fragment && follows_domain || has_fewer_rules && old_tail.is_some_and(is_ended)
-}
-
-fn tail(path: &Path) -> io::Result<String> {
-    let mut file = File::open(path)?;
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(SAMPLE_BYTES)))?;
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).replace('\0', ""))
-}
-
 const VERSION: u32 = 1;
-const SAMPLE_BYTES: u64 = 1024;
 /// A list of a few names may well lose most of them.
 const MIN_RULES_TO_SHRINK: usize = 20;
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(600);

@@ -6,11 +6,11 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use oblique_service::config::ConfigPath;
-use oblique_service::{Context, Failure};
+use oblique_service::{Context, Failure, Lines};
 use oblique_wire::{Answer, Name, Question, Rcode, RecordType};
 
 use super::answers::{TTL, denial, with_addresses};
-use crate::lines::{self, SkippedLines};
+use crate::skipped_lines::SkippedLines;
 
 #[derive(Default)]
 pub(crate) struct Hosts {
@@ -71,13 +71,13 @@ impl Hosts {
     fn read(&mut self, path: &Path, lists_skipped: bool) -> Result<(), Failure> {
         let mut skipped = SkippedLines::new(path.display().to_string(), lists_skipped);
         let mut entries = 0;
-        let read = lines::for_each(File::open(path).context(path.display())?, |number, line| {
-            match self.add_line(line) {
+        for line in Lines::new(File::open(path).context(path.display())?) {
+            let line = line.context(path.display())?;
+            match self.add_line(line.text.trim()) {
                 Ok(names) => entries += names,
-                Err(reason) => skipped.add(number, line, reason),
+                Err(reason) => skipped.add(&line, reason),
             }
-        });
-        read.context(path.display())?;
+        }
         skipped.log(entries);
         skipped.require_some_understood(entries)
     }

@@ -4,12 +4,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use crate::FileError;
+use crate::{FileError, Lines};
 
-/// Reads a text file of at most 256 MiB, with any line ending.
-///
-/// The file is UTF-8, or UTF-16 if its byte-order mark says so. Any other byte becomes U+FFFD,
-/// which is harmless in a comment and shows in the error about a value that holds it.
+/// Reads a text file of at most 256 MiB as [`Lines`] does, and ends its lines with `\n`.
 pub fn read_text(path: &Path) -> Result<String, FileError> {
     let file = File::open(path).map_err(FileError::at(path))?;
     let mut bytes = Vec::new();
@@ -18,15 +15,16 @@ pub fn read_text(path: &Path) -> Result<String, FileError> {
         return Err(FileError::TooLarge(path.to_owned()));
     }
 
-    let (text, _, has_bad_bytes) = encoding_rs::UTF_8.decode(&bytes);
-    if text.contains('\0') {
-        return Err(FileError::NotText(path.to_owned()));
+    let mut text = String::with_capacity(bytes.len());
+    for line in Lines::with_max_length(&bytes[..], usize::MAX) {
+        let line = line.ok().filter(|line| !line.text.contains('\0'));
+        let line = line.ok_or_else(|| FileError::NotText(path.to_owned()))?;
+        text.extend([line.text.as_str(), if line.is_ended { "\n" } else { "" }]);
     }
-    if has_bad_bytes {
+    if text.contains(char::REPLACEMENT_CHARACTER) {
         tracing::warn!(file = %path.display(), "some characters are not UTF-8, and were replaced");
     }
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    Ok(text.replace(INVISIBLE, "").replace(NO_BREAK_SPACE, " "))
+    Ok(text)
 }
 
 /// Returns the candidate that `word` is most likely a misspelling of.
@@ -44,9 +42,6 @@ pub fn printable(text: &str) -> String {
 }
 
 const MAX_FILE: u64 = 256 << 20;
-/// Editors and web pages leave these behind: a byte-order mark, a zero-width space and Ctrl-Z.
-const INVISIBLE: [char; 3] = ['\u{feff}', '\u{200b}', '\x1a'];
-const NO_BREAK_SPACE: char = '\u{a0}';
 
 #[cfg(test)]
 mod tests {

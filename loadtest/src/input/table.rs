@@ -21,7 +21,7 @@ impl Table {
             let columns = Columns::by_titles(&row);
             let has_origin = columns.time.is_some() && columns.address.is_some();
             if (columns.name.is_some() || has_origin) && !has_values(&row) {
-                let header = Line { number: line.number, text: line.text.clone() };
+                let header = line.clone();
                 return Some(Self { columns, header: Some(header) });
             }
             if is_data(&row) {

@@ -4,13 +4,13 @@ use std::io::Read;
 
 use super::entry::Sink;
 use super::error::Problem;
-use super::lines::{Line, Lines};
+use super::lines::{self, Line};
 use super::query_log::{self, QueryLog};
 use super::table::Table;
 use super::{json, name_list};
 
 pub(super) fn read(stream: impl Read, sink: &mut Sink<'_>) -> Result<(), Problem> {
-    let mut lines = Lines::new(stream);
+    let mut lines = lines::with_content(stream);
     let mut first_lines = Vec::new();
     let mut bytes = 0;
     while bytes < LOOKAHEAD_BYTES

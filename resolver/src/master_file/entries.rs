@@ -23,21 +23,11 @@ pub(super) struct Entries<'a> {
 
 impl<'a> Entries<'a> {
     pub(super) fn new(text: &'a str) -> Self {
-        let chars = text.trim_start_matches('\u{feff}').chars().peekable();
-        Self { chars, line: 1 }
+        Self { chars: text.chars().peekable(), line: 1 }
     }
 
-    /// The next character, with every kind of line ending read as `\n`.
     fn advance(&mut self) -> Option<char> {
-        let next = self.chars.next()?;
-        if next == '\r' {
-            self.chars.next_if_eq(&'\n');
-        }
-        if matches!(next, '\r' | '\n') {
-            self.line += 1;
-            return Some('\n');
-        }
-        Some(next)
+        self.chars.next().inspect(|next| self.line += usize::from(*next == '\n'))
     }
 
     /// The words up to the end of the line, or of the parentheses that continue it.
@@ -77,7 +67,7 @@ impl<'a> Entries<'a> {
     }
 
     fn skip_comment(&mut self) {
-        while self.chars.next_if(|c| !matches!(c, '\r' | '\n')).is_some() {}
+        while self.chars.next_if(|c| *c != '\n').is_some() {}
     }
 
     fn quoted(&mut self, word: &mut String) -> Result<(), Fault> {
