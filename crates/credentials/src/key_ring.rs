@@ -11,7 +11,6 @@ use oblique_service::{FileError, Shutdown, Span, Status, Throttle, format_time, 
 use oblique_tls::Seed;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use zeroize::{Zeroize, ZeroizeOnDrop, Zeroizing};
 
 /// Takes the seeds of a key that rotates, the current one first.
@@ -80,7 +79,7 @@ impl KeyRing {
         status.push(
             "keys",
             format_args!("{name}: in {}; {schedule}", self.path.display()),
-            json!({"name": name, "held_here": true, "due": due}),
+            StatusEntry { name: &name, held_here: true, due },
         );
         if let Some(error) = &*self.last_error.lock() {
             status.warn(format_args!("cannot rotate {name}: {error}"));
@@ -239,6 +238,13 @@ struct StoredSeed {
     created: u64,
     #[serde(with = "hex")]
     seed: [u8; 32],
+}
+
+#[derive(Serialize)]
+struct StatusEntry<'a> {
+    name: &'a str,
+    held_here: bool,
+    due: Option<String>,
 }
 
 const VERSION: u32 = 1;

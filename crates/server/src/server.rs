@@ -13,7 +13,7 @@ use ipnet::IpNet;
 use oblique_service::sockets::ListenError;
 use oblique_service::{FileError, Shutdown, Status, Transferable, unix_time};
 use parking_lot::Mutex;
-use serde_json::json;
+use serde::Serialize;
 
 use crate::clients::{ClientSample, Clients, DenyList};
 use crate::connection::{ConnectionLog, Frontend, Registry, Settings, Shared};
@@ -119,10 +119,10 @@ impl Server {
 
     /// Adds the listeners and the load to `status`.
     pub fn report(&self, status: &mut Status) {
-        for (transport, address) in self.0.addresses.lock().iter() {
+        for &(transport, address) in self.0.addresses.lock().iter() {
             let transport = transport.label();
-            let json = json!({"transport": transport, "address": address});
-            status.push("listeners", format_args!("{transport:5} {address}"), json);
+            let entry = ListenerEntry { transport, address };
+            status.push("listeners", format_args!("{transport:5} {address}"), entry);
         }
 
         let Shared { registry, clients, .. } = &*self.0.shared;
@@ -136,17 +136,17 @@ impl Server {
              flight, {waiting} waiting, {shed} shed since the start",
             memory >> 20
         );
-        let json = json!({
-            "connections": connections,
-            "max_connections": max_connections,
-            "memory_bytes": memory,
-            "max_memory_bytes": registry.max_memory(),
-            "in_flight": in_flight,
-            "waiting": waiting,
-            "answered": metrics::queries_answered(),
-            "shed": shed,
-        });
-        status.set("load", text, json);
+        let entry = LoadEntry {
+            connections,
+            max_connections,
+            memory_bytes: memory,
+            max_memory_bytes: registry.max_memory(),
+            in_flight,
+            waiting,
+            answered: metrics::queries_answered(),
+            shed,
+        };
+        status.set("load", text, entry);
 
         // An overloaded machine stays ready: taking it out would only overload the others.
         if unix_time() <= self.0.last_overload.load(Relaxed) + OVERLOAD_WARNING_SECONDS {
@@ -212,6 +212,24 @@ impl Transferable for Server {
     fn import(&self, input: &mut dyn io::Read) -> io::Result<()> {
         self.deny_list().import(input)
     }
+}
+
+#[derive(Serialize)]
+struct ListenerEntry {
+    transport: &'static str,
+    address: SocketAddr,
+}
+
+#[derive(Serialize)]
+struct LoadEntry {
+    connections: usize,
+    max_connections: usize,
+    memory_bytes: u64,
+    max_memory_bytes: Option<u64>,
+    in_flight: usize,
+    waiting: usize,
+    answered: u64,
+    shed: u64,
 }
 
 const OVERLOAD_WARNING_SECONDS: u64 = 10;

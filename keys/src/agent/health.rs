@@ -4,7 +4,7 @@
 //! every machine alike while the keys at hand still work, so that is only a warning.
 
 use oblique_service::{Status, format_time};
-use serde_json::json;
+use serde::Serialize;
 
 use super::{Agent, State};
 use crate::key_kind::Purpose;
@@ -57,7 +57,7 @@ impl Agent {
             return status.not_ready(format_args!("the fleet has no key `{key}`"));
         };
         let record = state.view.keys.get(key);
-        let version = record.and_then(|record| Some(&record.current()?.id));
+        let version = record.and_then(|record| Some(record.current()?.id.as_str()));
         let due = record.and_then(|record| record.due_at(grant.rotation)).map(format_time);
         let is_held = self.holds(key);
 
@@ -66,13 +66,7 @@ impl Agent {
         status.push(
             "keys",
             format_args!("{key}: under `{}`; {place}{schedule}", grant.policy),
-            json!({
-                "name": key,
-                "policy": grant.policy,
-                "version": version,
-                "held_here": is_held,
-                "due": due,
-            }),
+            KeyEntry { name: key, policy: &grant.policy, version, held_here: is_held, due },
         );
 
         // A TLS key is judged with its certificate, and a machine serves without the other kinds.
@@ -103,12 +97,7 @@ impl Agent {
         status.set(
             "fleet",
             format_args!("machine {name}, at change {change} and generation {generation}"),
-            json!({
-                "machine": name,
-                "change": change,
-                "generation": generation,
-                "store_up": snapshot.is_ok(),
-            }),
+            FleetEntry { machine: name, change, generation, store_up: snapshot.is_ok() },
         );
         if !state.is_enrolled {
             status.not_ready(format_args!("machine `{name}` has been removed from the fleet"));
@@ -137,4 +126,21 @@ impl Agent {
             format!("key `{key}` forbids remote signing, and this machine cannot open it")
         })
     }
+}
+
+#[derive(Serialize)]
+struct KeyEntry<'a> {
+    name: &'a str,
+    policy: &'a str,
+    version: Option<&'a str>,
+    held_here: bool,
+    due: Option<String>,
+}
+
+#[derive(Serialize)]
+struct FleetEntry<'a> {
+    machine: &'a str,
+    change: u64,
+    generation: u64,
+    store_up: bool,
 }

@@ -14,7 +14,7 @@ use oblique_service::{Failure, Status};
 use oblique_upstream::{Connector, Dialer, Error, PoolLimits, TlsOptions, Trust};
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
-use serde_json::json;
+use serde::Serialize;
 use tokio::time::Instant;
 use zeroize::Zeroizing;
 
@@ -114,8 +114,8 @@ impl Targets {
         for (name, failure) in &states {
             let state = if failure.is_some() { "down" } else { "no failure seen" };
             let error = failure.as_ref().map(Error::to_string);
-            let json = json!({"target": name, "up": failure.is_none(), "error": error});
-            status.push("targets", format_args!("{name}: {state}"), json);
+            let entry = StatusEntry { target: name, up: failure.is_none(), error };
+            status.push("targets", format_args!("{name}: {state}"), entry);
             if let Some(failure) = failure {
                 status.warn(format_args!("target {name} is down: {failure}"));
             }
@@ -160,6 +160,13 @@ fn is_same_trust(a: &Trust, b: &Trust) -> bool {
         (Trust::Only(a), Trust::Only(b)) => a.roots == b.roots,
         _ => false,
     }
+}
+
+#[derive(Serialize)]
+struct StatusEntry<'a> {
+    target: &'a str,
+    up: bool,
+    error: Option<String>,
 }
 
 const MAX_UNLISTED: usize = 1024;

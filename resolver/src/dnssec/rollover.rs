@@ -9,7 +9,7 @@ use std::time::Duration;
 use oblique_service::{Status, format_time};
 use oblique_wire::Name;
 use parking_lot::Mutex;
-use serde_json::json;
+use serde::Serialize;
 use tokio::time::Instant;
 
 use super::entry_points::EntryPoints;
@@ -102,12 +102,12 @@ impl TrustAnchor {
         for key in state.keys.iter().filter(|key| key.state == KeyState::Pending) {
             let trusted_from = key.since + HOLD_DOWN_SECONDS;
             text += &format!(", and {} from {}", tag_of(key), format_time(trusted_from));
-            pending.push(json!({"key_tag": tag_of(key), "trusted_from": trusted_from}));
+            pending.push(PendingKey { key_tag: tag_of(key), trusted_from });
         }
         status.push(
             "trust_anchors",
             text,
-            json!({"zone": self.zone, "key_tags": trusted, "pending": pending}),
+            StatusEntry { zone: &self.zone, key_tags: &trusted, pending },
         );
         if trusted.is_empty() && !self.configured.key_tags().is_empty() {
             status.warn(format_args!(
@@ -252,6 +252,19 @@ fn has_signed(
         Err(VerifyError::Bogus(_)) => Ok(false),
         Err(VerifyError::Budget(exhausted)) => Err(exhausted),
     }
+}
+
+#[derive(Serialize)]
+struct StatusEntry<'a> {
+    zone: &'a Name,
+    key_tags: &'a [u16],
+    pending: Vec<PendingKey>,
+}
+
+#[derive(Serialize)]
+struct PendingKey {
+    key_tag: u16,
+    trusted_from: u64,
 }
 
 fn tag_of(key: &TrackedKey) -> u16 {

@@ -1,7 +1,8 @@
 //! The resolver's part of a daemon's status.
 
 use oblique_service::{Status, format_time};
-use serde_json::json;
+use oblique_wire::Name;
+use serde::Serialize;
 
 use super::front::Resolver;
 use crate::metrics::METRICS;
@@ -43,8 +44,8 @@ impl Resolver {
             mebibytes(cache.max_bytes()),
             counted(lookups, "lookup"),
         );
-        let json = json!({"answers": cache.len(), "bytes": cache.bytes(), "max_bytes": cache.max_bytes(), "lookups": lookups});
-        status.set("cache", text, json);
+        let (answers, bytes, max_bytes) = (cache.len(), cache.bytes(), cache.max_bytes());
+        status.set("cache", text, CacheEntry { answers, bytes, max_bytes, lookups });
         METRICS.cache_bytes.set(cache.bytes() as i64);
     }
 
@@ -56,7 +57,7 @@ impl Resolver {
             status.push(
                 "upstreams",
                 "recursion from the root",
-                json!({"zone": ".", "server": null}),
+                UpstreamEntry::Recursion { zone: &Name::root(), server: () },
             );
         }
         for (zone, source) in rules {
@@ -64,19 +65,16 @@ impl Resolver {
                 status.push(
                     "upstreams",
                     format_args!("its own servers for {zone}"),
-                    json!({"zone": zone, "server": null}),
+                    UpstreamEntry::Recursion { zone, server: () },
                 );
                 continue;
             };
             for upstream in source.upstreams() {
-                let json =
-                    json!({"zone": zone, "server": upstream.label, "failure": upstream.failure});
-                status.push("upstreams", format_args!("{} for {zone}", upstream.label), json);
-                if let Some(failure) = upstream.failure {
-                    status.warn(format_args!(
-                        "the upstream {} is failing: {failure}",
-                        upstream.label
-                    ));
+                let (server, failure) = (upstream.label.as_str(), upstream.failure.as_deref());
+                let entry = UpstreamEntry::Forwarder { zone, server, failure };
+                status.push("upstreams", format_args!("{server} for {zone}"), entry);
+                if let Some(failure) = failure {
+                    status.warn(format_args!("the upstream {server} is failing: {failure}"));
                 }
             }
         }
@@ -96,7 +94,7 @@ impl Resolver {
         status.set(
             "dnssec",
             text,
-            json!({"validating": anchors.validates, "negative_anchors": negative}),
+            DnssecEntry { validating: anchors.validates, negative_anchors: negative },
         );
         METRICS.negative_anchors.set(negative as i64);
         for anchor in anchors.trust_anchors().filter(|_| anchors.validates) {
@@ -111,11 +109,42 @@ impl Resolver {
             .set(recursor.local_root.as_ref().map_or(0, |root| root.expiry as i64));
         let Some(root) = &recursor.local_root else { return };
         let text = format!("serial {}, until {}", root.serial, format_time(root.expiry));
-        status.set("local_root", text, json!({"serial": root.serial, "expires": root.expiry}));
+        status.set(
+            "local_root",
+            text,
+            LocalRootEntry { serial: root.serial, expires: root.expiry },
+        );
         if !root.is_usable(recursor.network.unix_time()) {
             status.warn("the local root zone has expired, so the root's servers are asked; fetch it again and reload");
         }
     }
+}
+
+#[derive(Serialize)]
+struct CacheEntry {
+    answers: usize,
+    bytes: u64,
+    max_bytes: u64,
+    lookups: usize,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum UpstreamEntry<'a> {
+    Recursion { zone: &'a Name, server: () },
+    Forwarder { zone: &'a Name, server: &'a str, failure: Option<&'a str> },
+}
+
+#[derive(Serialize)]
+struct DnssecEntry {
+    validating: bool,
+    negative_anchors: usize,
+}
+
+#[derive(Serialize)]
+struct LocalRootEntry {
+    serial: u32,
+    expires: u64,
 }
 
 fn counted(count: usize, noun: &str) -> String {

@@ -8,7 +8,7 @@ use oblique_service::{Status, format_time, unix_time};
 use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
-use serde_json::json;
+use serde::Serialize;
 
 use super::source::{SigningSource, SourceError, file_version};
 use crate::pem::{self, CertificateInfo, PemFileError};
@@ -101,7 +101,7 @@ impl CertificateWatch {
         status.push(
             "certificates",
             format_args!("{names}; expires {expires}; key in {key}"),
-            json!({"names": info.names, "expires": expires, "key": key}),
+            StatusEntry { names: &info.names, expires: &expires, key: &key },
         );
 
         if info.not_after < unix_time() {
@@ -168,4 +168,11 @@ pub enum CertificateError {
     /// One of the other errors, for the certificate in that file.
     #[error("{}: {}", .0.display(), .1)]
     InFile(PathBuf, Box<Self>),
+}
+
+#[derive(Serialize)]
+struct StatusEntry<'a> {
+    names: &'a [String],
+    expires: &'a str,
+    key: &'a str,
 }

@@ -8,10 +8,11 @@ mod trigger;
 mod zone;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
 
 use oblique_service::Status;
 use oblique_wire::{Answer, Name, Question, RecordType};
-use serde_json::json;
+use serde::Serialize;
 
 use crate::error::SetupError;
 use crate::settings::PolicyZoneSettings;
@@ -66,8 +67,8 @@ impl PolicyZones {
     pub(crate) fn report(&self, status: &mut Status) {
         for zone in &self.0 {
             let text = format!("{}: {} rules", zone.file.display(), zone.rules);
-            let json = json!({"file": zone.file, "rules": zone.rules, "unsupported": zone.unsupported.count});
-            status.push("policy_zones", text, json);
+            let (rules, unsupported) = (zone.rules, zone.unsupported.count);
+            status.push("policy_zones", text, StatusEntry { file: &zone.file, rules, unsupported });
             if zone.unsupported.count > 0 {
                 status.warn(&zone.unsupported);
             }
@@ -77,4 +78,11 @@ impl PolicyZones {
     fn check_name(&self, name: &Name) -> Option<Verdict<'_>> {
         self.0.iter().find_map(|zone| zone.check_name(name))
     }
+}
+
+#[derive(Serialize)]
+struct StatusEntry<'a> {
+    file: &'a Path,
+    rules: usize,
+    unsupported: usize,
 }

@@ -98,7 +98,7 @@ impl Renewer {
         status.set(
             "acme",
             format_args!("{ca}; {plan}{orders_left} of {CAPACITY} orders left"),
-            json!({"ca": ca, "renewal": renewal, "orders_left": orders_left}),
+            StatusEntry { ca: &ca, renewal, orders_left },
         );
 
         if let Some(need) = self.need() {
@@ -310,6 +310,13 @@ impl Renewer {
     fn files(&self) -> [&StateFile; 3] {
         [&self.served.file, &self.account_file, &self.ledger_file]
     }
+}
+
+#[derive(Serialize)]
+struct StatusEntry<'a> {
+    ca: &'a str,
+    renewal: Option<String>,
+    orders_left: u64,
 }
 
 const CHECK_PERIOD: Duration = Duration::from_secs(1);
