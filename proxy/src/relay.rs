@@ -94,7 +94,7 @@ impl Relay {
         }
         // Almost any bytes pass for OHTTP, so a stranger could otherwise post them to any URL.
         let is_elsewhere =
-            protocol == Protocol::Ohttp && destination.path != protocol.well_known_path();
+            protocol.uses_gateway() && destination.path != protocol.well_known_path();
         if is_elsewhere && !target.is_listed {
             let reason = "an unlisted gateway must be at its well-known path";
             return Err(Refusal::denied(StatusCode::FORBIDDEN, reason));
@@ -182,7 +182,7 @@ async fn send(query: &CheckedQuery) -> Result<Response<Bytes>, Refusal> {
     let response =
         target.send(|| sealed_request(*protocol, uri, sealed.clone()), Path::MAX_REPLY).await?;
     let status = response.status();
-    if *protocol == Protocol::Ohttp && is_key_problem(&response) {
+    if protocol.uses_gateway() && is_key_problem(&response) {
         target.key_lists.report_stale();
         // The gateway's own words are not passed on, since they could be anything.
         let media_type = HeaderValue::from_static(PROBLEM_TYPE);

@@ -49,10 +49,11 @@ fn sealed_sizes(
     let path = Path::new(protocol, None, layout.target_url().parse()?, None)?;
     let (sealed_query, _) = path.seal(key.public(), &question.to_query(QueryStyle::BARE))?;
     let sealer = key.open(&sealed_query)?;
-    let mut reply = answer.message.to_vec();
-    if protocol == Protocol::Ohttp {
-        reply = binary_http::write_response(&http::Response::new(reply.into()))?;
-    }
+    let dns = answer.message.to_vec();
+    let reply = match protocol {
+        Protocol::Odoh => dns,
+        Protocol::Ohttp => binary_http::write_response(&http::Response::new(dns.into()))?,
+    };
     Ok((sealed_query.len(), sealer.seal(&reply)?.len()))
 }
 

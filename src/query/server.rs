@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
-use oblique_odoh::{Protocol, Suite};
+use oblique_odoh::Suite;
 use oblique_odoh_client::{Hop, KeyFetcher, KeySource, Path, Route};
 use oblique_resolver::Source;
 use oblique_service::{Context, Failure};
@@ -57,8 +57,7 @@ impl Server {
 
     pub(super) fn transport(&self) -> &'static str {
         match (&self.client, self.url.scheme) {
-            (Client::Oblivious(route), _) if route.path().protocol() == Protocol::Ohttp => "ohttp",
-            (Client::Oblivious(_), _) => "odoh",
+            (Client::Oblivious(route), _) => route.path().protocol().name(),
             (_, Scheme::Udp) => "udp",
             (_, Scheme::Tcp) => "tcp",
             (_, Scheme::Tls) => "dot",

@@ -21,13 +21,17 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             assert!(protocol.parse_keys(&protocol.encode_keys(&keys)).unwrap() == keys);
         }
         let _ = protocol.key_id_of(bytes);
-        let head: &[u8] = if protocol == Protocol::Odoh { &[1, 0, 32] } else { &[] };
+        let head: &[u8] = match protocol {
+            Protocol::Odoh => &[1, 0, 32],
+            Protocol::Ohttp => &[],
+        };
         assert!(key.open(&[head, key.public().key_id(), bytes].concat()).is_err());
         if let Ok((sealed, opener)) = key.public().seal(bytes) {
             assert!(opener.open(bytes).is_err());
-            if let Ok((query, sealer)) = key.open(&sealed) {
+            if let Ok(sealer) = key.open(&sealed) {
+                assert!(sealer.query().unwrap() == bytes);
                 let answer = opener.open(&sealer.seal(bytes).unwrap()).unwrap();
-                assert!(query == bytes && answer == bytes);
+                assert!(answer == bytes);
             }
         }
     }

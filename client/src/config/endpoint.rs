@@ -105,7 +105,7 @@ impl Endpoint {
     pub(crate) fn reaches(&self, target: &Self) -> bool {
         self.gateway.as_ref().is_none_or(|gateway| {
             let authority = ServerUrl::from_authority(Scheme::Https, gateway.trim());
-            target.mode == Protocol::Ohttp
+            target.mode.uses_gateway()
                 && authority.is_ok_and(|url| url.authority() == target.url.url.authority())
         })
     }
@@ -155,7 +155,7 @@ impl Endpoint {
         if role != Role::Target && (self.key.is_some() || self.suite.is_some()) {
             return Some("`key` and `suite` belong to a [[target]]");
         }
-        if role != Role::Target && self.mode != Protocol::Odoh {
+        if role != Role::Target && self.mode != Protocol::default() {
             return Some("`mode` belongs to a [[target]]");
         }
         if role != Role::Proxy && self.gateway.is_some() {

@@ -103,10 +103,7 @@ impl TargetRecord {
 
     /// Returns the name under which it is remembered whether this key has been signed.
     fn stored_name(&self) -> String {
-        match self.protocol {
-            Protocol::Odoh => self.target.authority(),
-            Protocol::Ohttp => format!("ohttp {}", self.target.authority()),
-        }
+        self.protocol.label(self.target.authority())
     }
 
     fn read(&self, answer: &Answer) -> Evidence<PublicKey> {

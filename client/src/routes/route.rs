@@ -60,12 +60,11 @@ impl Route {
         let label = match &kind {
             RouteKind::Oblivious { route, .. } => {
                 let path = route.path();
-                let suffix = if path.protocol() == Protocol::Ohttp { " (OHTTP)" } else { "" };
-                format!(
-                    "{} via {}{suffix}",
-                    path.target().authority(),
-                    path.first_hop().authority()
-                )
+                let (target, proxy) = (path.target().authority(), path.first_hop().authority());
+                match path.protocol() {
+                    Protocol::Odoh => format!("{target} via {proxy}"),
+                    Protocol::Ohttp => format!("{target} via {proxy} (OHTTP)"),
+                }
             }
             RouteKind::Direct(server) => {
                 format!("{}://{}", server.url().scheme, server.url().authority())

@@ -81,9 +81,9 @@ impl HttpsRecord {
         if let Some(list) = ech_config_list {
             let _ = write!(data, " ech={}", BASE64_STANDARD.encode(list));
         }
-        if key_lists.iter().any(|(protocol, _)| *protocol == Protocol::Ohttp) {
-            // This is `ohttp` (RFC 9540), by its number, which older name servers read too.
-            data.push_str(" key8");
+        // Parameters are given by number, which name servers that lack their names read too.
+        for flag in key_lists.iter().filter_map(|(protocol, _)| protocol.record_flag()) {
+            let _ = write!(data, " key{flag}");
         }
         for (protocol, list) in key_lists {
             let _ = write!(data, " key{}=", protocol.record_parameter());

@@ -68,14 +68,14 @@ impl Path {
     /// Returns the DNS message inside a sealed answer.
     pub fn open(&self, opener: &AnswerOpener, sealed: &[u8]) -> Result<Vec<u8>, RouteError> {
         let opened = opener.open(sealed).map_err(|error| self.blame(Hop::Proxy, error))?;
-        if self.protocol == Protocol::Odoh {
-            return Ok(opened);
-        }
         // The proxy cannot have written what is sealed, so from here on the target is to blame.
-        match binary_http::read_response(&opened) {
-            Ok((StatusCode::OK, dns)) => Ok(dns),
-            Ok((status, _)) => Err(self.blame(Hop::Target, Cause::SealedStatus(status.as_u16()))),
-            Err(error) => Err(self.blame(Hop::Target, error)),
+        let opened = match self.protocol {
+            Protocol::Odoh => Ok((StatusCode::OK, opened)),
+            Protocol::Ohttp => binary_http::read_response(&opened),
+        };
+        match opened.map_err(|error| self.blame(Hop::Target, error))? {
+            (StatusCode::OK, dns) => Ok(dns),
+            (status, _) => Err(self.blame(Hop::Target, Cause::SealedStatus(status.as_u16()))),
         }
     }
 
@@ -143,7 +143,7 @@ impl Path {
             let path = proxy.path_or("/");
             !["/", "/proxy"].contains(&path) && !path.contains('{')
         };
-        self.protocol == Protocol::Ohttp && self.proxy.as_ref().is_some_and(is_fixed)
+        self.protocol.uses_gateway() && self.proxy.as_ref().is_some_and(is_fixed)
     }
 
     pub(crate) fn check_status(&self, response: &Response<Bytes>) -> Result<(), RouteError> {
@@ -171,7 +171,7 @@ impl Path {
     fn doh_path(&self) -> &str {
         // Users also give the gateway's own URL, which stands for the usual resource beside it.
         match self.target.path_or(DOH_PATH) {
-            path if path == Protocol::Ohttp.well_known_path() => DOH_PATH,
+            path if path == self.protocol.well_known_path() => DOH_PATH,
             path => path,
         }
     }

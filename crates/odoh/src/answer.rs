@@ -10,7 +10,7 @@ use zeroize::Zeroizing;
 use crate::framing::{ANSWER, Envelope, Reader, TAG_LEN, put_field, put_len};
 use crate::padding::{LENGTHS_LEN, dns_of, padded_answer_len, put_plaintext};
 use crate::suite::Cipher;
-use crate::{Error, Protocol, PublicKey, Suite};
+use crate::{Error, Protocol, Suite};
 
 /// What a client keeps of a query in order to read its answer.
 #[derive(Debug)]
@@ -19,7 +19,7 @@ pub struct AnswerOpener(pub(crate) Session);
 impl AnswerOpener {
     /// Returns what a sealed answer holds: a DNS message, or for OHTTP a binary HTTP response.
     pub fn open(&self, sealed: &[u8]) -> Result<Vec<u8>, Error> {
-        match self.0.protocol() {
+        match self.0.protocol {
             Protocol::Odoh => self.open_odoh(sealed),
             Protocol::Ohttp => self.open_ohttp(sealed),
         }
@@ -68,7 +68,7 @@ pub struct AnswerSealer(pub(crate) Session);
 impl AnswerSealer {
     /// Returns the protocol in which the query came.
     pub fn protocol(&self) -> Protocol {
-        self.0.protocol()
+        self.0.protocol
     }
 
     /// Returns what was asked: a DNS message, or for OHTTP a binary HTTP request.
@@ -78,11 +78,8 @@ impl AnswerSealer {
 
     /// Encodes it, so that another process can answer. The bytes tell nothing of the key or of any other query.
     pub fn to_bytes(&self) -> Zeroizing<Vec<u8>> {
-        let mut head = vec![self.0.cipher as u8];
-        if let Some(share) = &self.0.ohttp_share {
-            head[0] |= IS_OHTTP;
-            put_field(&mut head, share);
-        }
+        let mut head = vec![self.0.protocol as u8, self.0.cipher as u8];
+        put_field(&mut head, &self.0.share);
         Zeroizing::new([&head, &self.0.secret[..], &self.0.query_plaintext].concat())
     }
 
@@ -90,14 +87,14 @@ impl AnswerSealer {
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
         let malformed = || Error::Malformed("session");
         let mut reader = Reader::new(bytes, "session");
-        let first = reader.take(1)?[0];
-        let ohttp_share = (first & IS_OHTTP != 0).then(|| reader.field()).transpose()?;
+        let ids = reader.take(2)?;
+        let share = reader.field()?.to_vec();
         let (secret, query_plaintext) = reader.rest().split_first_chunk().ok_or_else(malformed)?;
-        let cipher_id = first & !IS_OHTTP;
         let mut ciphers = Suite::all().map(|suite| suite.cipher);
         Ok(Self(Session {
-            cipher: ciphers.find(|cipher| *cipher as u8 == cipher_id).ok_or_else(malformed)?,
-            ohttp_share: ohttp_share.map(Vec::from),
+            protocol: *Protocol::ALL.get(usize::from(ids[0])).ok_or_else(malformed)?,
+            cipher: ciphers.find(|cipher| *cipher as u8 == ids[1]).ok_or_else(malformed)?,
+            share,
             secret: Zeroizing::new(*secret),
             query_plaintext: query_plaintext.to_vec().into(),
         }))
@@ -145,27 +142,30 @@ impl AnswerSealer {
 
 /// What both ends know once a query has been opened.
 pub(crate) struct Session {
+    protocol: Protocol,
     cipher: Cipher,
-    /// The client's key share, which only OHTTP needs for the answer.
-    ohttp_share: Option<Vec<u8>>,
+    /// The client's key share. It is left empty where the answer does not depend on it.
+    share: Vec<u8>,
     secret: Zeroizing<[u8; MAX_KEY_LEN]>,
     query_plaintext: Zeroizing<Vec<u8>>,
 }
 
 impl Session {
     pub(crate) fn new(
-        key: &PublicKey,
+        protocol: Protocol,
+        suite: Suite,
         share: &[u8],
         query_plaintext: Vec<u8>,
         export: impl FnOnce(&[u8], &mut [u8]) -> Result<(), HpkeError>,
     ) -> Result<Self, Error> {
-        let (label, ohttp_share): (&[u8], _) = match key.protocol() {
-            Protocol::Odoh => (b"odoh response", None),
-            Protocol::Ohttp => (b"message/bhttp response", Some(share.to_vec())),
+        let (label, share): (&[u8], _) = match protocol {
+            Protocol::Odoh => (b"odoh response", Vec::new()),
+            Protocol::Ohttp => (b"message/bhttp response", share.to_vec()),
         };
         let mut session = Self {
-            cipher: key.suite().cipher,
-            ohttp_share,
+            protocol,
+            cipher: suite.cipher,
+            share,
             secret: Zeroizing::default(),
             query_plaintext: Zeroizing::new(query_plaintext),
         };
@@ -175,14 +175,10 @@ impl Session {
     }
 
     pub(crate) fn query(&self) -> Result<&[u8], Error> {
-        match self.protocol() {
+        match self.protocol {
             Protocol::Odoh => dns_of(&self.query_plaintext),
             Protocol::Ohttp => Ok(&self.query_plaintext),
         }
-    }
-
-    fn protocol(&self) -> Protocol {
-        if self.ohttp_share.is_some() { Protocol::Ohttp } else { Protocol::Odoh }
     }
 
     /// This is also the length of an answer's nonce, since no cipher's nonce is longer than its key.
@@ -193,9 +189,9 @@ impl Session {
     /// Derives the key and nonce of an answer (RFC 9230, section 6.2; RFC 9458, section 4.4). For
     /// ODoH, `answer_nonce` includes its length.
     fn answer_key(&self, answer_nonce: &[u8]) -> Result<(LessSafeKey, Nonce), Error> {
-        let (salt_start, key_label, nonce_label): (&[u8], &[u8], &[u8]) = match &self.ohttp_share {
-            Some(share) => (share, b"key", b"nonce"),
-            None => (&self.query_plaintext, b"odoh key", b"odoh nonce"),
+        let (salt_start, key_label, nonce_label): (&[u8], &[u8], &[u8]) = match self.protocol {
+            Protocol::Odoh => (&self.query_plaintext, b"odoh key", b"odoh nonce"),
+            Protocol::Ohttp => (&self.share, b"key", b"nonce"),
         };
         let salt = [salt_start, answer_nonce].concat();
         let prk = extract(&salt, &self.secret[..self.key_len()]);
@@ -230,5 +226,3 @@ pub(crate) fn expand<const N: usize>(prk: &hkdf::Prk, info: &[u8]) -> Result<[u8
 }
 
 const MAX_KEY_LEN: usize = 32;
-/// In an encoded [`AnswerSealer`], this bit beside the cipher says that a key share follows.
-const IS_OHTTP: u8 = 0x80;

@@ -5,9 +5,9 @@ use std::io::Cursor;
 use bhttp::{ControlData, Message, Mode};
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
+use oblique_wire::{QUERY_BLOCK, REPLY_BLOCK};
 
 use crate::Error;
-use crate::padding::{ANSWER_BLOCK, QUERY_BLOCK};
 
 /// Writes a DoH POST. Its one header is the same for all clients, and its length tells only in which
 /// block of 128 bytes the query ends.
@@ -46,7 +46,7 @@ pub fn write_response(response: &Response<Bytes>) -> Result<Vec<u8>, Error> {
         message.put_header(name.as_str(), value.as_bytes());
     }
     message.write_content(response.body());
-    let body_len = response.body().len().max(1).next_multiple_of(ANSWER_BLOCK);
+    let body_len = response.body().len().max(1).next_multiple_of(REPLY_BLOCK);
     write_padded(&message, 2 * HEAD_ALLOWANCE + body_len)
 }
 

@@ -64,8 +64,20 @@ pub enum Error {
     Library,
 }
 
+impl Error {
+    /// Makes the error for a key list that has only the `skipped` entries.
+    pub(crate) fn no_usable_key(skipped: &[String]) -> Self {
+        let named = &skipped[..skipped.len().min(MAX_NAMED_OFFERS)];
+        let offered = if named.is_empty() { "nothing".to_owned() } else { named.join("; ") };
+        Self::NoUsableKey { offered }
+    }
+}
+
 impl From<aws_lc_rs::error::Unspecified> for Error {
     fn from(_: aws_lc_rs::error::Unspecified) -> Self {
         Self::Library
     }
 }
+
+/// This keeps the error for a list of thousands of entries to one line.
+const MAX_NAMED_OFFERS: usize = 8;

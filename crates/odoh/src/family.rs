@@ -15,12 +15,7 @@ impl KeyFamily {
         let mut keys = Vec::new();
         for protocol in Protocol::ALL {
             for suite in Suite::all() {
-                // Stored seeds depend on these labels, so they must not change.
-                let label = match protocol {
-                    Protocol::Odoh => suite.to_string(),
-                    Protocol::Ohttp => format!("ohttp {suite}"),
-                };
-                let own_seed = Zeroizing::new([seed, label.as_bytes()].concat());
+                let own_seed = Zeroizing::new([seed, protocol.label(suite).as_bytes()].concat());
                 keys.push(PrivateKey::derive(protocol, suite, &own_seed)?);
             }
         }
@@ -44,8 +39,7 @@ impl KeyFamily {
         for key in keys.filter(|key| key.public.protocol() == protocol && key.public.key_id() == id)
         {
             match key.open(sealed) {
-                // OHTTP numbers a key with one byte, which an older or newer key may have too.
-                Err(Error::Decryption) if protocol == Protocol::Ohttp => {}
+                Err(Error::Decryption) if protocol.has_ambiguous_key_ids() => {}
                 outcome => return outcome,
             }
         }

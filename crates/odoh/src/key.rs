@@ -10,11 +10,11 @@ use hpke::kem::XWing;
 use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
 
 use crate::answer::{Session, expand, extract};
-use crate::framing::{Envelope, QUERY, TAG_LEN, put_len};
+use crate::framing::{Envelope, QUERY, TAG_LEN, put_field, put_len};
 use crate::padding::{LENGTHS_LEN, padded_query_len, put_plaintext};
 use crate::suite::{Cipher, Exchange};
 use crate::x25519::{Point, Scalar, X25519Kem};
-use crate::{AnswerOpener, AnswerSealer, Error, Protocol, Suite, key_list, ohttp};
+use crate::{AnswerOpener, AnswerSealer, Error, Protocol, Suite};
 
 /// Calls a function that is generic over a KEM and an AEAD, with the AEAD chosen at run time.
 macro_rules! with_cipher {
@@ -38,13 +38,15 @@ pub struct PublicKey {
 
 impl PublicKey {
     pub(crate) fn for_odoh(suite: Suite, material: PublicMaterial) -> Result<Self, Error> {
-        let prk = extract(&[], &key_list::contents(suite, &material));
+        let prk = extract(&[], &material.odoh_config(suite));
         let id = expand::<32>(&prk, b"odoh key id")?.into();
         Ok(Self { protocol: Protocol::Odoh, suite, id, material })
     }
 
     pub(crate) fn for_ohttp(number: u8, suite: Suite, material: PublicMaterial) -> Self {
-        Self { protocol: Protocol::Ohttp, suite, id: ohttp::header(number, suite), material }
+        // The id is the header of a request: the key's number, and then its suite.
+        let id = [&[number], suite.ids().map(u16::to_be_bytes).as_flattened()].concat();
+        Self { protocol: Protocol::Ohttp, suite, id, material }
     }
 
     /// Returns the protocol that this key is for.
@@ -80,7 +82,7 @@ impl PublicKey {
     fn hpke_info(&self) -> Cow<'static, [u8]> {
         match self.protocol {
             Protocol::Odoh => b"odoh query".into(),
-            Protocol::Ohttp => ohttp::request_info(&self.id).into(),
+            Protocol::Ohttp => [b"message/bhttp request\0", &self.id[..]].concat().into(),
         }
     }
 }
@@ -131,16 +133,8 @@ impl PrivateKey {
     /// Opens a sealed query. The result tells what was asked, and seals the answer.
     pub fn open(&self, sealed: &[u8]) -> Result<AnswerSealer, Error> {
         let public = &self.public;
-        let (id, body, associated_data) = match public.protocol {
-            Protocol::Odoh => {
-                let query = Envelope::parse(QUERY, sealed)?;
-                (query.label, query.body, query.head)
-            }
-            Protocol::Ohttp => {
-                let (header, body) = ohttp::split_request(sealed)?;
-                (header, body, &[][..])
-            }
-        };
+        let Envelope { head: associated_data, label: id, body } =
+            public.protocol.split_query(sealed)?;
         if id != public.id {
             return Err(Error::UnknownKey);
         }
@@ -186,6 +180,13 @@ impl PublicMaterial {
             Self::XWing(key) => key.to_bytes().to_vec(),
         }
     }
+
+    /// Encodes the `ObliviousDoHConfigContents`, from which the key id is derived.
+    pub(crate) fn odoh_config(&self, suite: Suite) -> Vec<u8> {
+        let mut contents = suite.ids().map(u16::to_be_bytes).concat();
+        put_field(&mut contents, &self.to_bytes());
+        contents
+    }
 }
 
 pub(crate) enum PrivateMaterial {
@@ -218,7 +219,9 @@ fn seal<K: Kem, A: Aead>(
     message.extend_from_slice(&share);
     message.extend_from_slice(&ciphertext.map_err(|_| Error::Library)?);
 
-    let session = Session::new(public, &share, plaintext, |label, out| context.export(label, out))?;
+    let session = Session::new(public.protocol, public.suite, &share, plaintext, |label, out| {
+        context.export(label, out)
+    })?;
     Ok((message, AnswerOpener(session)))
 }
 
@@ -240,7 +243,9 @@ fn open<K: Kem, A: Aead>(
     )
     .map_err(|_| Error::Decryption)?;
     let plaintext = context.open(ciphertext, associated_data).map_err(|_| Error::Decryption)?;
-    Session::new(public, share, plaintext, |label, out| context.export(label, out))
+    Session::new(public.protocol, public.suite, share, plaintext, |label, out| {
+        context.export(label, out)
+    })
 }
 
 const MIN_SEED_LEN: usize = 32;

@@ -1,11 +1,31 @@
-//! The key lists of ODoH (RFC 9230, section 5).
+//! Key lists, and their form in ODoH (RFC 9230, section 5).
 
 use crate::framing::{MAX_FIELD_LEN, Reader, put_field};
 use crate::key::PublicMaterial;
-use crate::{Error, PublicKey, Suite};
+use crate::{Error, Protocol, PublicKey, Suite, ohttp_key_list};
+
+impl Protocol {
+    /// Reads a key list, best key first, skipping entries of unknown version or suite.
+    ///
+    /// The result is never empty: with no usable entry, the error names what was offered.
+    pub fn parse_keys(self, list: &[u8]) -> Result<Vec<PublicKey>, Error> {
+        match self {
+            Self::Odoh => PublicKey::parse_list(list),
+            Self::Ohttp => ohttp_key_list::parse_keys(list),
+        }
+    }
+
+    /// Writes a key list.
+    pub fn encode_keys(self, keys: &[PublicKey]) -> Vec<u8> {
+        match self {
+            Self::Odoh => PublicKey::encode_list(keys),
+            Self::Ohttp => ohttp_key_list::encode_keys(keys),
+        }
+    }
+}
 
 impl PublicKey {
-    /// Reads an ODoH key list, as [`Protocol::parse_keys`](crate::Protocol::parse_keys) does.
+    /// Reads an ODoH key list, as [`Protocol::parse_keys`] does.
     pub fn parse_list(list: &[u8]) -> Result<Vec<Self>, Error> {
         let entries = Reader::new(list, LIST).last_field()?;
         let mut entries = Reader::new(entries, LIST);
@@ -19,14 +39,14 @@ impl PublicKey {
                 Err(offer) => skipped.push(offer),
             }
         }
-        if keys.is_empty() { Err(no_usable_key(&skipped)) } else { Ok(keys) }
+        if keys.is_empty() { Err(Error::no_usable_key(&skipped)) } else { Ok(keys) }
     }
 
     /// Writes an ODoH key list. It ends where another key would pass the format's 65,535 bytes.
     pub fn encode_list(keys: &[Self]) -> Vec<u8> {
         let mut entries = Vec::new();
         for key in keys {
-            let contents = contents(key.suite(), &key.material);
+            let contents = key.material.odoh_config(key.suite());
             if entries.len() + 4 + contents.len() > MAX_FIELD_LEN {
                 break;
             }
@@ -54,20 +74,6 @@ impl PublicKey {
     }
 }
 
-/// Encodes the `ObliviousDoHConfigContents`, from which the key id is derived.
-pub(crate) fn contents(suite: Suite, material: &PublicMaterial) -> Vec<u8> {
-    let mut contents = suite.ids().map(u16::to_be_bytes).concat();
-    put_field(&mut contents, &material.to_bytes());
-    contents
-}
-
-/// Makes the error for a list that has only the `skipped` entries.
-pub(crate) fn no_usable_key(skipped: &[String]) -> Error {
-    let named = &skipped[..skipped.len().min(MAX_NAMED_OFFERS)];
-    let offered = if named.is_empty() { "nothing".to_owned() } else { named.join("; ") };
-    Error::NoUsableKey { offered }
-}
-
 fn split_contents(contents: &[u8]) -> Result<([u16; 3], &[u8]), Error> {
     let mut reader = Reader::new(contents, LIST);
     let ids = [reader.number()?, reader.number()?, reader.number()?];
@@ -76,5 +82,3 @@ fn split_contents(contents: &[u8]) -> Result<([u16; 3], &[u8]), Error> {
 
 const VERSION: u16 = 1;
 const LIST: &str = "key list";
-/// This keeps the error for a list of thousands of entries to one line.
-const MAX_NAMED_OFFERS: usize = 8;

@@ -1,5 +1,7 @@
 //! The plaintext of a message: DNS, then zeros up to an RFC 8467 block.
 
+use oblique_wire::{QUERY_BLOCK, REPLY_BLOCK};
+
 use crate::Error;
 use crate::framing::{MAX_FIELD_LEN, Reader, TAG_LEN, put_field, put_len};
 
@@ -12,7 +14,7 @@ pub(crate) fn padded_query_len(len: usize, enc_len: usize) -> Result<usize, Erro
 }
 
 pub(crate) fn padded_answer_len(len: usize) -> Result<usize, Error> {
-    round_up(len, ANSWER_BLOCK, MAX_ANSWER_LEN)
+    round_up(len, REPLY_BLOCK, MAX_ANSWER_LEN)
 }
 
 fn round_up(len: usize, block: usize, max: usize) -> Result<usize, Error> {
@@ -51,8 +53,6 @@ pub(crate) fn dns_of(plaintext: &[u8]) -> Result<&[u8], Error> {
 pub const MAX_ANSWER_LEN: usize = MAX_FIELD_LEN - TAG_LEN - LENGTHS_LEN;
 /// The two length prefixes of a plaintext.
 pub(crate) const LENGTHS_LEN: usize = 4;
-pub(crate) const QUERY_BLOCK: usize = 128;
-pub(crate) const ANSWER_BLOCK: usize = 468;
 /// Sealed with X25519 this is 511 bytes; deployed relays and targets refuse 512.
 const MAX_RELAYED_QUERY_LEN: usize = 422;
 

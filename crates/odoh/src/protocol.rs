@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::framing::{Envelope, QUERY};
-use crate::{Error, PublicKey, Suite, ohttp};
+use crate::framing::{Envelope, QUERY, TAG_LEN};
+use crate::{Error, Suite};
 
 /// How a query is sealed. Keys, routes and limits work alike for both.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -17,14 +17,47 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    /// Both protocols.
+    /// Every protocol, in the order above, so that `protocol as u8` is its index.
     pub const ALL: [Self; 2] = [Self::Odoh, Self::Ohttp];
 
-    /// Returns its name as a sentence would have it. `Display` gives the name in flags and configs.
+    /// Returns its name in flags and configs.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Odoh => "odoh",
+            Self::Ohttp => "ohttp",
+        }
+    }
+
+    /// Returns its name as a sentence would have it.
     pub fn title(self) -> &'static str {
         match self {
             Self::Odoh => "ODoH",
             Self::Ohttp => "OHTTP",
+        }
+    }
+
+    /// Returns a label for `subject` that no other protocol shares. Stored data depends on it.
+    pub fn label(self, subject: impl fmt::Display) -> String {
+        match self {
+            Self::Odoh => subject.to_string(),
+            Self::Ohttp => format!("ohttp {subject}"),
+        }
+    }
+
+    /// Whether a gateway opens its queries (RFC 9458). A gateway has a URL apart from DoH's, a relay's
+    /// URL may stand for it, and it refuses an unknown key with [`KEY_PROBLEM`].
+    pub fn uses_gateway(self) -> bool {
+        match self {
+            Self::Odoh => false,
+            Self::Ohttp => true,
+        }
+    }
+
+    /// Whether two keys may have the same id. OHTTP numbers a key with one byte.
+    pub(crate) fn has_ambiguous_key_ids(self) -> bool {
+        match self {
+            Self::Odoh => false,
+            Self::Ohttp => true,
         }
     }
 
@@ -76,45 +109,36 @@ impl Protocol {
         }
     }
 
-    /// Reads a key list, best key first, skipping entries of unknown version or suite.
-    ///
-    /// The result is never empty: with no usable entry, the error names what was offered.
-    pub fn parse_keys(self, list: &[u8]) -> Result<Vec<PublicKey>, Error> {
+    /// Returns the number of the empty parameter that announces it in an HTTPS record (RFC 9540).
+    pub fn record_flag(self) -> Option<u16> {
         match self {
-            Self::Odoh => PublicKey::parse_list(list),
-            Self::Ohttp => ohttp::parse_keys(list),
-        }
-    }
-
-    /// Writes a key list.
-    pub fn encode_keys(self, keys: &[PublicKey]) -> Vec<u8> {
-        match self {
-            Self::Odoh => PublicKey::encode_list(keys),
-            Self::Ohttp => ohttp::encode_keys(keys),
+            Self::Odoh => None,
+            Self::Ohttp => Some(8),
         }
     }
 
     /// Checks a sealed query's framing, and returns the id of the key that it is sealed to.
     pub fn key_id_of(self, sealed_query: &[u8]) -> Result<&[u8], Error> {
+        Ok(self.split_query(sealed_query)?.label)
+    }
+
+    pub(crate) fn split_query(self, sealed: &[u8]) -> Result<Envelope<'_>, Error> {
         match self {
-            Self::Odoh => {
-                let query = Envelope::parse(QUERY, sealed_query)?;
-                if query.body.is_empty() {
-                    return Err(Error::Malformed("message"));
-                }
-                Ok(query.label)
-            }
-            Self::Ohttp => ohttp::split_request(sealed_query).map(|(header, _)| header),
+            Self::Odoh => Some(Envelope::parse(QUERY, sealed)?)
+                .filter(|query| !query.body.is_empty())
+                .ok_or(Error::Malformed("message")),
+            Self::Ohttp => sealed
+                .split_at_checked(OHTTP_HEADER_LEN)
+                .filter(|(_, body)| body.len() >= MIN_OHTTP_BODY_LEN)
+                .map(|(label, body)| Envelope { head: &[], label, body })
+                .ok_or(Error::MalformedOhttp("request")),
         }
     }
 }
 
 impl fmt::Display for Protocol {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Odoh => "odoh",
-            Self::Ohttp => "ohttp",
-        })
+        f.write_str(self.name())
     }
 }
 
@@ -128,3 +152,12 @@ impl FromStr for Protocol {
             .ok_or_else(|| Error::UnknownProtocol(name.to_owned()))
     }
 }
+
+/// The body of a gateway's reply to a request that is sealed to a key which it lacks.
+pub const KEY_PROBLEM: &str = r#"{"type":"https://iana.org/assignments/http-problem-types#ohttp-key","title":"key identifier unknown"}"#;
+/// The media type of [`KEY_PROBLEM`].
+pub const PROBLEM_TYPE: &str = "application/problem+json";
+
+const OHTTP_HEADER_LEN: usize = 7;
+/// No KEM has a shorter key share than X25519.
+const MIN_OHTTP_BODY_LEN: usize = 32 + TAG_LEN;

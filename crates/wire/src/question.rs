@@ -144,4 +144,4 @@ impl QueryStyle {
 }
 
 /// RFC 8467's block size for padded queries.
-const QUERY_BLOCK: usize = 128;
+pub const QUERY_BLOCK: usize = 128;

@@ -110,5 +110,5 @@ impl Query {
 }
 
 const CLASSIC_UDP: u16 = 512;
-/// RFC 8467's block for replies.
-const REPLY_BLOCK: usize = 468;
+/// RFC 8467's block size for padded replies.
+pub const REPLY_BLOCK: usize = 468;

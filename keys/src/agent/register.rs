@@ -74,7 +74,7 @@ impl Agent {
         let heartbeat = Heartbeat {
             address: self.settings.advertise,
             round_trips_ms,
-            usage: Some(report.usage.clone()),
+            usage: report.usage.clone(),
             last_serial: own.map_or(0, |registration| registration.serial),
         };
         let text = self.signed_record(Request::Register(heartbeat)).await?;

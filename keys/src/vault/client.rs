@@ -11,7 +11,7 @@ use oblique_credentials::KeyHolder;
 use oblique_odoh::{AnswerSealer, Protocol};
 use oblique_service::Throttle;
 use parking_lot::Mutex;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{mpsc, oneshot};
@@ -21,9 +21,7 @@ use zeroize::Zeroizing;
 use super::error::VaultError;
 use super::keyring::Vault;
 use super::machine_file::{MachineFile, MachineFileError};
-use super::protocol::{
-    CALL, MAX_FRAME, OHTTP_PREFIX, OPEN_QUERY, OpenError, Reply, Request, SUCCESS,
-};
+use super::protocol::{CALL, GREETING, MAX_FRAME, OPEN_QUERY, OpenError, Reply, Request, SUCCESS};
 
 pub(crate) enum VaultClient {
     InProcess(Arc<Vault>),
@@ -85,6 +83,7 @@ impl KeyProcess {
             path: path.to_owned(),
             last_load: Mutex::default(),
             is_up: AtomicBool::new(true),
+            is_other_release: AtomicBool::new(false),
             warning: Throttle::new(),
         });
         let connection = || {
@@ -101,10 +100,9 @@ impl KeyProcess {
         protocol: Protocol,
         sealed: &[u8],
     ) -> Result<AnswerSealer, OpenError> {
-        let prefix = if protocol == Protocol::Ohttp { OHTTP_PREFIX } else { "" };
         // A key's name has at most 100 bytes.
-        let head = [OPEN_QUERY, (prefix.len() + key.len()) as u8];
-        let request = [&head, prefix.as_bytes(), key.as_bytes(), sealed].concat();
+        let request =
+            [&[OPEN_QUERY, protocol as u8, key.len() as u8], key.as_bytes(), sealed].concat();
         let reply = submit(&self.queries, request, QUERY_TIMEOUT).await;
         match reply.as_ref().and_then(|reply| reply.split_first()) {
             Some((&SUCCESS, sealer)) => {
@@ -126,6 +124,9 @@ impl KeyProcess {
             Some((&SUCCESS, json)) => Ok(serde_json::from_slice(json)?),
             Some((_, text)) => {
                 Err(VaultError::FromKeyProcess(String::from_utf8_lossy(text).into()))
+            }
+            None if self.socket.is_other_release.load(Ordering::Relaxed) => {
+                Err(VaultError::OtherRelease)
             }
             None => Err(VaultError::Unreachable(self.socket.path.clone())),
         }
@@ -154,6 +155,7 @@ struct Socket {
     /// It is sent first on every new connection, since a restarted vault knows no records.
     last_load: Mutex<Option<Vec<u8>>>,
     is_up: AtomicBool,
+    is_other_release: AtomicBool,
     warning: Throttle,
 }
 
@@ -180,7 +182,15 @@ impl Socket {
         jobs: &mut mpsc::Receiver<Job>,
         unanswered: &Unanswered,
     ) -> io::Result<()> {
-        let (reader, writer) = UnixStream::connect(&self.path).await?.into_split();
+        let (mut reader, mut writer) = UnixStream::connect(&self.path).await?.into_split();
+        writer.write_all(&[&(GREETING.len() as u32).to_be_bytes(), GREETING].concat()).await?;
+        let is_other_release = *read_frame(&mut reader).await? != [SUCCESS];
+        self.is_other_release.store(is_other_release, Ordering::Relaxed);
+        if is_other_release {
+            // Waiting would not help, so the jobs fail at once.
+            while jobs.try_recv().is_ok() {}
+            return Err(io::Error::other(VaultError::OtherRelease));
+        }
         self.is_up.store(true, Ordering::Relaxed);
 
         // The receiver is kept, since a job that nobody waits for is not sent.
@@ -218,13 +228,18 @@ async fn send_requests(
 async fn receive_replies(reader: OwnedReadHalf, unanswered: &Unanswered) -> io::Result<()> {
     let mut reader = BufReader::with_capacity(READ_BUFFER, reader);
     loop {
-        let length = reader.read_u32().await?.min(MAX_FRAME);
-        let mut reply = Zeroizing::new(vec![0; length as usize]);
-        reader.read_exact(&mut reply).await?;
+        let reply = read_frame(&mut reader).await?;
         let job = unanswered.lock().pop_front().ok_or(io::ErrorKind::InvalidData)?;
         // The caller may have timed out.
         let _ = job.reply.send(reply);
     }
+}
+
+async fn read_frame(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<Zeroizing<Vec<u8>>> {
+    let length = reader.read_u32().await?.min(MAX_FRAME);
+    let mut frame = Zeroizing::new(vec![0; length as usize]);
+    reader.read_exact(&mut frame).await?;
+    Ok(frame)
 }
 
 const MAX_WAITING: usize = 8192;

@@ -23,6 +23,8 @@ pub enum VaultError {
     NotRotatable,
     #[error("no `oblique keys serve` answers at {}", .0.display())]
     Unreachable(PathBuf),
+    #[error("this server and its key process are of different releases; upgrade and restart both")]
+    OtherRelease,
     #[error("the key process gave a reply of the wrong kind")]
     UnexpectedReply,
     /// One of the other errors, as the key process worded it.

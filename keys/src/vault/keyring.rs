@@ -211,7 +211,7 @@ impl Vault {
             holdings: state.holdings.clone(),
             round_trips_ms: heartbeat.round_trips_ms,
             time: Some(now.as_secs()),
-            usage: heartbeat.usage,
+            usage: Some(heartbeat.usage),
         };
         self.signed(&Registration::name(&self.machine.identity.name), &registration)
     }

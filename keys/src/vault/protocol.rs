@@ -1,8 +1,8 @@
 //! What the agent asks of the vault, and how that crosses the key process's socket.
 //!
 //! A frame is a 32-bit length and its contents, and replies come in the order of the requests. A
-//! request starts with a byte for its kind, and a reply with a byte that is zero on success. A
-//! server may be upgraded before its key process, so the names in the JSON do not change.
+//! request starts with a byte for its kind, and a reply with a byte that is zero on success. The
+//! first request on a connection is the [`GREETING`].
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -18,7 +18,6 @@ use crate::records::{Holdings, Records, RotationStep, Usage};
 /// Every request but opening a query, which is too frequent for JSON.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) enum Request {
-    #[serde(rename = "Passport")]
     Identity,
     /// Verify these records, and open what they allow.
     Load(Records),
@@ -36,7 +35,6 @@ pub(crate) enum Request {
         step: RotationStep,
     },
     /// Give out the seeds of an ECH or ticket key, which every handshake needs at once.
-    #[serde(rename = "Lend")]
     Seeds {
         key: String,
     },
@@ -51,7 +49,6 @@ pub(crate) enum Request {
         revocation: Revocation,
     },
     /// Sign the record of a key's ACME orders.
-    #[serde(rename = "Share")]
     Issuance {
         key: String,
         issuance: Issuance,
@@ -72,16 +69,13 @@ pub(crate) struct SignRequest {
 pub(crate) struct Heartbeat {
     pub(crate) address: Option<SocketAddr>,
     pub(crate) round_trips_ms: BTreeMap<String, f64>,
-    #[serde(default)]
-    pub(crate) usage: Option<Usage>,
+    pub(crate) usage: Usage,
     /// The serial of the machine's last registration, which the new one must exceed.
-    #[serde(default)]
     pub(crate) last_serial: u64,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) enum Reply {
-    #[serde(rename = "Passport")]
     Identity(Identity),
     Holdings(Holdings),
     /// A signature, or something that is signed.
@@ -137,11 +131,12 @@ impl OpenError {
     }
 }
 
-/// Starts a request to open a query: the length of the key's name, the name, and the query.
+/// Names the version of all that is in this file. Raise it with any change, since the two sides
+/// work together only if their greetings are equal.
+pub(super) const GREETING: &[u8] = b"\x02vault 2";
+/// Starts a request to open a query: its protocol, the length of the key's name, the name, and the
+/// query.
 pub(super) const OPEN_QUERY: u8 = 1;
-/// Goes before the key's name if the query is OHTTP. An older key process then says that it lacks
-/// the key, where a new kind of request would make it hang up on the ODoH queries too.
-pub(super) const OHTTP_PREFIX: &str = "ohttp/";
 /// Starts a [`Request`] in JSON.
 pub(super) const CALL: u8 = 2;
 /// Starts a reply that succeeded.

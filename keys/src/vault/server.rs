@@ -12,10 +12,10 @@ use oblique_service::FileError;
 use rustix::fs::Mode;
 use zeroize::Zeroizing;
 
-use super::error::KeyProcessError;
+use super::error::{KeyProcessError, VaultError};
 use super::keyring::Vault;
 use super::machine_file::MachineFile;
-use super::protocol::{CALL, FAILURE, MAX_FRAME, OHTTP_PREFIX, OPEN_QUERY, SUCCESS};
+use super::protocol::{CALL, FAILURE, GREETING, MAX_FRAME, OPEN_QUERY, SUCCESS};
 use super::sandbox;
 
 /// Serves the vault of `machine_file` at `socket`, as `user` if one is given. It calls `on_listening`
@@ -67,6 +67,7 @@ fn serve_connection(vault: &Vault, stream: &UnixStream) -> io::Result<()> {
     let mut reader = BufReader::with_capacity(BUFFER, stream);
     let mut writer = BufWriter::with_capacity(BUFFER, stream);
     let mut request = Vec::new();
+    let mut is_greeted = false;
     loop {
         // Replies leave in batches, but not so large that the other side sits idle.
         if reader.buffer().is_empty() || writer.buffer().len() > MAX_BATCH {
@@ -81,7 +82,14 @@ fn serve_connection(vault: &Vault, stream: &UnixStream) -> io::Result<()> {
         request.clear();
         (&mut reader).take(length.into()).read_to_end(&mut request)?;
 
-        let (status, reply) = answer(vault, &request).ok_or(io::ErrorKind::InvalidData)?;
+        let (status, reply) = if is_greeted {
+            answer(vault, &request).ok_or(io::ErrorKind::InvalidData)?
+        } else if request == GREETING {
+            is_greeted = true;
+            (SUCCESS, Zeroizing::default())
+        } else {
+            failure(&VaultError::OtherRelease)
+        };
         writer.write_all(&(1 + reply.len() as u32).to_be_bytes())?;
         writer.write_all(&[status])?;
         writer.write_all(&reply)?;
@@ -91,30 +99,24 @@ fn serve_connection(vault: &Vault, stream: &UnixStream) -> io::Result<()> {
 /// Returns the first byte of the reply and the rest, or `None` if the request makes no sense.
 fn answer(vault: &Vault, request: &[u8]) -> Option<(u8, Zeroizing<Vec<u8>>)> {
     match request {
-        [OPEN_QUERY, name_length, rest @ ..] => {
+        [OPEN_QUERY, protocol, name_length, rest @ ..] => {
             let (key, sealed) = rest.split_at_checked((*name_length).into())?;
-            let name = str::from_utf8(key).ok()?;
-            let (key, protocol) = match name.strip_prefix(OHTTP_PREFIX) {
-                Some(key) => (key, Protocol::Ohttp),
-                None => (name, Protocol::Odoh),
-            };
-            Some(match vault.open_query(key, protocol, sealed) {
+            let protocol = *Protocol::ALL.get(usize::from(*protocol))?;
+            Some(match vault.open_query(str::from_utf8(key).ok()?, protocol, sealed) {
                 Ok(sealer) => (SUCCESS, sealer.to_bytes()),
                 Err(error) => (error as u8, Zeroizing::default()),
             })
         }
-        [CALL, json @ ..] => {
-            let Ok(request) = serde_json::from_slice(json) else {
-                let advice = "the key process is older than this server; restart it";
-                return Some((FAILURE, Zeroizing::new(advice.into())));
-            };
-            Some(match vault.call(request) {
-                Ok(reply) => (SUCCESS, Zeroizing::new(serde_json::to_vec(&reply).ok()?)),
-                Err(error) => (FAILURE, Zeroizing::new(error.to_string().into_bytes())),
-            })
-        }
+        [CALL, json @ ..] => Some(match vault.call(serde_json::from_slice(json).ok()?) {
+            Ok(reply) => (SUCCESS, Zeroizing::new(serde_json::to_vec(&reply).ok()?)),
+            Err(error) => failure(&error),
+        }),
         _ => None,
     }
+}
+
+fn failure(error: &VaultError) -> (u8, Zeroizing<Vec<u8>>) {
+    (FAILURE, Zeroizing::new(error.to_string().into_bytes()))
 }
 
 const MAX_CONNECTIONS: usize = 64;

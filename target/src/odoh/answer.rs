@@ -8,7 +8,7 @@ use http::{Response, StatusCode};
 use oblique_credentials::AnswerFn;
 use oblique_odoh::{AnswerSealer, MAX_ANSWER_LEN, Protocol, binary_http};
 use oblique_server::{Asked, Client, DnsService, Doh, Transport, text_response};
-use oblique_wire::{Answer, Query, Rcode, Rejection, ReplyStyle};
+use oblique_wire::{Answer, Query, REPLY_BLOCK, Rcode, Rejection, ReplyStyle};
 use tokio::time::Instant;
 
 /// Returns what a fleet calls once it has opened a query with a wrapped key.
@@ -71,10 +71,7 @@ async fn reply_to(
         answer = Answer::empty(&query.question, Rcode::SERVFAIL);
     }
     let asked = Asked { query, transport: Transport::Odoh, client: client.address(), at };
-    let mut reply = Vec::with_capacity(USUAL_REPLY);
+    let mut reply = Vec::with_capacity(REPLY_BLOCK);
     service.write_reply(&asked, &answer, ReplyStyle::Encrypted, &mut reply);
     Some(reply)
 }
-
-/// One block of padding.
-const USUAL_REPLY: usize = 468;

@@ -1,5 +1,8 @@
 //! Machines with and without the keys serve clients.
 
+use std::io::{Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+
 use oblique_testkit::{Relay, assert_has, dns, eventually, free_address, number, output};
 use rcgen::KeyPair;
 use rustls::version::{TLS12, TLS13};
@@ -119,6 +122,34 @@ fn the_target_outlives_its_sandboxed_key_process() {
         let _successor = site.key_process("de");
         assert_eq!(number(&load.join().unwrap(), "/total/answered"), 300.0);
     });
+}
+
+#[test]
+fn a_server_and_a_key_process_of_different_releases_both_say_so() {
+    const ERROR: &str = "are of different releases; upgrade and restart both";
+    let site = fleet();
+    let mut key_process = site.key_process("de");
+    let mut target = site.fleet_target("de", "keys.machine =\nkeys.socket = 'de.sock'");
+
+    let mut other_server = UnixStream::connect(site.path("de.sock")).unwrap();
+    other_server.write_all(b"\0\0\0\x08\x02vault 9").unwrap();
+    other_server.shutdown(std::net::Shutdown::Write).unwrap();
+    let mut reply = Vec::new();
+    other_server.read_to_end(&mut reply).unwrap();
+    assert_has!(String::from_utf8_lossy(&reply), ERROR);
+
+    target.kill();
+    key_process.signal("KILL");
+    key_process.wait();
+    std::fs::remove_file(site.path("de.sock")).unwrap();
+    let other_process = UnixListener::bind(site.path("de.sock")).unwrap();
+    std::thread::spawn(move || {
+        for mut stream in other_process.incoming().flatten() {
+            let _ = stream.read(&mut [0; 64]).and_then(|_| stream.write_all(&[0, 0, 0, 1, 3]));
+        }
+    });
+    let line = format!("oblique-target --config {}", target.config.display());
+    assert_has!(refusal(&site, &line), ERROR);
 }
 
 #[test]

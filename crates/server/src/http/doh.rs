@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
 use oblique_net::media;
-use oblique_wire::{Query, Rcode, Rejection, ReplyStyle};
+use oblique_wire::{Query, REPLY_BLOCK, Rcode, Rejection, ReplyStyle};
 use tokio::time::Instant;
 
 use super::{HttpService, parameter, text_response, typed_response, wrong_method};
@@ -101,12 +101,9 @@ impl Doh {
             _ => self.service.resolve(&query.question, client).await,
         };
         let asked = Asked { query, transport, client: client.address(), at: started };
-        let mut reply = Vec::with_capacity(USUAL_REPLY);
+        let mut reply = Vec::with_capacity(REPLY_BLOCK);
         self.service.write_reply(&asked, &answer, ReplyStyle::Encrypted, &mut reply);
         let lifetime = answer.lifetime().filter(|_| answer.rcode() != Rcode::SERVFAIL);
         typed_response(reply.into(), media::DNS, Some(lifetime.unwrap_or(0).into()))
     }
 }
-
-/// One block of padding.
-const USUAL_REPLY: usize = 468;

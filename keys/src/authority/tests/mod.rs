@@ -129,7 +129,7 @@ impl TestFleet {
         let heartbeat = Heartbeat {
             address: Some(([127, 0, 0, 1], 1).into()),
             round_trips_ms: Default::default(),
-            usage: Some(Usage { manifest: view.manifest_id, keys, tls_versions }),
+            usage: Usage { manifest: view.manifest_id, keys, tls_versions },
             last_serial: 0,
         };
         let (vault, _) = self.vault(name, &stored);

@@ -1,35 +1,12 @@
-//! The key lists and the request header of Oblivious HTTP (RFC 9458).
+//! The key lists of Oblivious HTTP (RFC 9458, section 3).
 //!
 //! The `ohttp` crate has these too, but it is tied to its own version of HPKE, without our faster
 //! X25519, and its half-finished exchange cannot be handed from the key process to the server.
 
-use crate::framing::{Reader, TAG_LEN, put_field};
+use crate::framing::{Reader, put_field};
 use crate::key::PublicMaterial;
-use crate::key_list::no_usable_key;
 use crate::suite::Exchange;
 use crate::{Error, PublicKey, Suite};
-
-/// The body of a gateway's reply to a request that is sealed to a key which it lacks.
-pub const KEY_PROBLEM: &str = r#"{"type":"https://iana.org/assignments/http-problem-types#ohttp-key","title":"key identifier unknown"}"#;
-
-/// The media type of [`KEY_PROBLEM`].
-pub const PROBLEM_TYPE: &str = "application/problem+json";
-
-/// Returns the header of requests to a key: its one-byte number, and then its suite.
-pub(crate) fn header(number: u8, suite: Suite) -> Vec<u8> {
-    [&[number], suite.ids().map(u16::to_be_bytes).as_flattened()].concat()
-}
-
-/// Returns HPKE's `info` for a request with that header (section 4.3).
-pub(crate) fn request_info(header: &[u8]) -> Vec<u8> {
-    [b"message/bhttp request\0", header].concat()
-}
-
-/// Splits a request into its header, and the key share with the ciphertext.
-pub(crate) fn split_request(sealed: &[u8]) -> Result<(&[u8], &[u8]), Error> {
-    let parts = sealed.split_at_checked(HEADER_LEN);
-    parts.filter(|(_, body)| body.len() >= MIN_BODY_LEN).ok_or(Error::MalformedOhttp("request"))
-}
 
 /// Returns one key for each pair of a configuration and a cipher.
 ///
@@ -44,7 +21,7 @@ pub(crate) fn parse_keys(list: &[u8]) -> Result<Vec<PublicKey>, Error> {
         let config = configs.field().map_err(malformed)?;
         parse_config(config, &mut keys, &mut skipped).map_err(malformed)?;
     }
-    if keys.is_empty() { Err(no_usable_key(&skipped)) } else { Ok(keys) }
+    if keys.is_empty() { Err(Error::no_usable_key(&skipped)) } else { Ok(keys) }
 }
 
 /// Writes one configuration for each key.
@@ -88,10 +65,6 @@ fn parse_config(
         }
     }
 }
-
-const HEADER_LEN: usize = 7;
-/// No KEM has a shorter key share than X25519.
-const MIN_BODY_LEN: usize = 32 + TAG_LEN;
 
 #[cfg(test)]
 mod tests {
