@@ -1,23 +1,22 @@
 //! The daemon's flags, and how it starts, reloads and obeys `oblique ctl`.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use oblique_daemon::config::{ServiceTable, TlsTable};
+use oblique_daemon::config::ServiceTable;
 use oblique_daemon::ctl::{Command, Reply, execute_on_resolver};
 use oblique_daemon::{Common, Daemon, Environment, Flags};
 use oblique_odoh::Protocol;
 use oblique_resolver::CacheHandover;
-use oblique_server::{Doh, Transport};
-use oblique_service::config::{ConfigPath, replace_unless_empty};
+use oblique_server::{Doh, TlsSettings, Transport};
+use oblique_service::config::{ConfigPath, replace_if_given, replace_unless_empty};
 use oblique_service::{Failure, Status, state_dir};
 use oblique_tls::{Certificates, TlsServer};
 use oblique_upstream::ServerUrl;
 use oblique_wire::Question;
 
-use crate::config::{self, Config, Endpoint, UrlOrStamp};
+use crate::config::{self, Config, Endpoint, Role, UrlOrStamp};
 use crate::control::status::Snapshot;
 use crate::live::Live;
 use crate::page::Page;
@@ -70,15 +69,41 @@ pub struct Args {
     flags: Flags,
 }
 
+impl Args {
+    /// A stub has either servers or oblivious routes, so flags for one displace the config's other.
+    fn apply_upstreams(&self, config: &mut Config) {
+        if !self.proxy.is_empty() || !self.target.is_empty() {
+            config.server.clear();
+        } else if !self.server.is_empty() {
+            config.proxy.clear();
+            config.target.clear();
+            config.list.clear();
+        }
+        for (role, flags, endpoints) in [
+            (Role::Proxy, &self.proxy, &mut config.proxy),
+            (Role::Target, &self.target, &mut config.target),
+            (Role::Server, &self.server, &mut config.server),
+        ] {
+            if !flags.is_empty() {
+                *endpoints = flags.iter().cloned().map(Endpoint::from).collect();
+                config.given_by_flags.push(role);
+            }
+        }
+        if let Some(mode) = self.mode {
+            config.target.iter_mut().for_each(|target| target.mode = mode);
+        }
+    }
+}
+
 impl Daemon for Args {
     const ROLE: &str = "client";
     type Config = Config;
     type Prepared = Live;
-    type Fixed = TlsTable;
+    type Fixed = TlsSettings;
     type Running = Arc<Stub>;
 
-    fn load(path: &Path) -> Result<Config, Failure> {
-        config::load(path)
+    fn parse_config(text: &str, path: &Path) -> Result<Config, Failure> {
+        config::parse(text, path)
     }
 
     fn flags(&self) -> &Flags {
@@ -86,31 +111,21 @@ impl Daemon for Args {
     }
 
     fn apply(&self, config: &mut Config) -> Result<(), Failure> {
-        let endpoints =
-            |flags: &[UrlOrStamp]| flags.iter().cloned().map(Endpoint::from).collect::<Vec<_>>();
         replace_unless_empty(&mut config.dns.listen, &self.listen);
         replace_unless_empty(&mut config.doh.listen, &self.doh);
-        replace_unless_empty(&mut config.proxy, &endpoints(&self.proxy));
-        replace_unless_empty(&mut config.target, &endpoints(&self.target));
-        if let Some(mode) = self.mode {
-            config.target.iter_mut().for_each(|target| target.mode = mode);
-        }
-        replace_unless_empty(&mut config.server, &endpoints(&self.server));
+        self.apply_upstreams(config);
         replace_unless_empty(&mut config.bootstrap, &self.bootstrap);
         replace_unless_empty(&mut config.page.listen, &self.page);
         if [&config.dns, &config.doh, &config.dot].iter().all(|listener| listener.listen.is_empty())
         {
             config.dns.listen.push((Ipv4Addr::LOCALHOST, 53).into());
         }
-        config.limits = config.limits.clone().for_trusted_clients();
-        config.ca = self.ca.clone().map(ConfigPath).or(config.ca.take());
+        replace_if_given(&mut config.ca, &self.ca.clone().map(ConfigPath));
         config.routes.allow_same_operator |= self.allow_same_operator;
         config.routes.allow_direct_key_fetch |= self.allow_direct_key_fetch;
         config.routes.post_quantum |= self.post_quantum;
-        config.dnssec.validate = self.dnssec.then_some(true).or(config.dnssec.validate);
+        config.dnssec.validate |= self.dnssec;
         config.is_being_checked = self.flags.check;
-        // One worker is ample for a home, and each further one has a heap of its own.
-        config.service.workers.get_or_insert(NonZeroU16::MIN);
         Ok(())
     }
 
@@ -126,7 +141,7 @@ impl Daemon for Args {
         }
     }
 
-    fn fixed_settings(config: &Config) -> TlsTable {
+    fn fixed_settings(config: &Config) -> TlsSettings {
         config.tls.clone()
     }
 

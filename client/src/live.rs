@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oblique_daemon::config::RuleTable;
-use oblique_resolver::{CacheSettings, Forwarder, Resolver, Rule, RuleUpstream, Settings, Source};
+use oblique_resolver::{Forwarder, Resolver, Rule, RuleSettings, RuleUpstream, Settings, Source};
 use oblique_service::{Failure, Shutdown};
 use oblique_wire::Name;
 use zeroize::Zeroizing;
@@ -76,13 +75,7 @@ impl Live {
             rules: rules(&config, &plain)?,
             filter_rebinding: config.filter_rebinding,
             private_zones: config.private_zones.clone(),
-            // A stub fails closed, and recovers with the very next query.
-            cache: config.cache.settings(CacheSettings {
-                max_bytes: 2 << 20,
-                serve_stale: Duration::ZERO,
-                failure_ttl: Duration::ZERO,
-                ..CacheSettings::default()
-            }),
+            cache: config.cache.clone(),
             dnssec: config.dnssec_settings(),
             client_timeout: CLIENT_TIMEOUT,
             ..Settings::default()
@@ -107,7 +100,7 @@ fn rules(config: &Config, plain: &Arc<PlainDns>) -> Result<Vec<Rule>, Failure> {
     let dialer = config.dialer()?;
     let tls = config.tls_options()?;
     let mut rules =
-        RuleTable::rules(&config.rule, |urls| Arc::new(Forwarder::new(urls, &dialer, &tls)))?;
+        RuleSettings::connect(&config.rule, |urls| Arc::new(Forwarder::new(urls, &dialer, &tls)))?;
     if rules.iter().any(|rule| matches!(rule.upstream, RuleUpstream::Stub(_))) {
         return Err(Failure::new("a rule's `stub` needs a recursive resolver; use `forward`"));
     }

@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::num::NonZeroU8;
 
-use oblique_daemon::config::{
-    AcmeTable, CredentialTables, EchTable, KeysTable, LimitsTable, ListenerTable, ServiceTable,
-    TlsTable,
-};
-use oblique_server::{Limits, Listener, Listeners};
+use oblique_credentials::acme::AcmeSettings;
+use oblique_credentials::{EchSettings, FleetSettings};
+use oblique_daemon::config::ServiceTable;
+use oblique_server::{Limits, Listener, Listeners, TlsSettings};
 use oblique_service::config::{ConfigPath, one_or_many};
 use oblique_service::{Failure, Span};
 use oblique_upstream::{Host, Scheme, ServerUrl};
@@ -23,18 +22,14 @@ pub struct Config {
     pub(crate) state_dir: Option<ConfigPath>,
     pub(crate) tokens: Option<ConfigPath>,
     pub(crate) record_hook: Option<ConfigPath>,
-    #[serde(with = "ListenerTable")]
     pub(crate) https: Listener,
-    #[serde(with = "ListenerTable")]
     pub(crate) http3: Listener,
-    #[serde(with = "ListenerTable")]
     pub(crate) http: Listener,
-    #[serde(with = "LimitsTable")]
     pub(crate) limits: Limits,
-    pub(crate) tls: TlsTable,
-    pub(crate) acme: AcmeTable,
-    ech: Option<EchTable>,
-    pub(crate) keys: Option<KeysTable>,
+    pub(crate) tls: TlsSettings,
+    pub(crate) acme: AcmeSettings,
+    ech: Option<EchSettings>,
+    pub(crate) keys: Option<FleetSettings>,
     pub(crate) targets: TargetsTable,
     pub(crate) site: Vec<SiteTable>,
     pub(crate) service: ServiceTable,
@@ -74,8 +69,8 @@ impl Config {
         Listeners::new(&[&self.https, &self.http], &[&self.http3])
     }
 
-    pub(crate) fn key_tables(&self) -> CredentialTables {
-        CredentialTables {
+    pub(crate) fn key_tables(&self) -> oblique_credentials::Settings {
+        oblique_credentials::Settings {
             tls: self.tls.clone(),
             acme: self.acme.clone(),
             ech: self.ech.clone(),

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use oblique_certificate_flags::CertificateFlags;
 use oblique_credentials::{ActiveCredentials, Credentials, FleetContext, KeyProviders};
-use oblique_daemon::config::{CertificateFlags, CredentialTables, ServiceTable};
+use oblique_daemon::config::ServiceTable;
 use oblique_daemon::{Common, Daemon, Environment, Flags};
 use oblique_server::Transport;
-use oblique_service::config::{ConfigPath, replace_unless_empty};
+use oblique_service::config::{ConfigPath, replace_if_given, replace_unless_empty};
 use oblique_service::{Failure, Status};
 use oblique_upstream::stamp::{self, Properties, Role};
 use oblique_upstream::{Scheme, ServerUrl};
@@ -59,7 +60,7 @@ pub struct Prepared {
 /// The proxy's settings that only a restart changes.
 #[derive(PartialEq)]
 pub struct Fixed {
-    keys: CredentialTables,
+    keys: oblique_credentials::Settings,
     record_hook: Option<ConfigPath>,
 }
 
@@ -87,10 +88,14 @@ impl<P: KeyProviders> Daemon for Args<P> {
             config.https.listen_everywhere(443);
             config.http3.listen_everywhere(443);
         }
-        self.certificates.apply(&mut config.acme, &mut config.tls, &mut config.state_dir);
-        config.targets.allow.extend(self.allow.iter().cloned());
+        let Config { acme, tls, keys, state_dir, .. } = config;
+        self.certificates.apply(acme, tls, keys, state_dir);
+        if !self.allow.is_empty() {
+            config.targets.allow.clone_from(&self.allow);
+            config.targets.tokens.retain(|target, _| self.allow.contains(target));
+        }
         config.targets.allow_only |= self.allow_only;
-        config.targets.ca = self.ca.clone().map(ConfigPath).or(config.targets.ca.take());
+        replace_if_given(&mut config.targets.ca, &self.ca.clone().map(ConfigPath));
         Ok(())
     }
 
@@ -111,12 +116,13 @@ impl<P: KeyProviders> Daemon for Args<P> {
     }
 
     fn prepare(config: Config) -> Result<Prepared, Failure> {
-        if config.keys.as_ref().is_some_and(|keys| keys.odoh.is_some() || keys.pinned.is_some()) {
+        let wrapped = config.keys.as_ref().map(|fleet| &fleet.keys);
+        if wrapped.is_some_and(|keys| keys.odoh.is_some() || keys.pinned.is_some()) {
             return Err(Failure::new("[keys]: a proxy must never have an ODoH key"));
         }
         let needs_tls = config.https.port().or(config.http3.port()).is_some();
         Ok(Prepared {
-            credentials: config.key_tables().load::<P>(needs_tls)?,
+            credentials: Credentials::load::<P>(&config.key_tables(), needs_tls)?,
             policy: Policy::new(&config)?,
             config,
         })

@@ -41,7 +41,7 @@ pub use policy::MissLimit;
 pub use resolver::{CacheHandover, Resolver, ZoneCount};
 pub use settings::{
     BlockReason, CacheSettings, DnssecSettings, PolicyZoneSettings, RecursionSettings, Rule,
-    RuleUpstream, Settings,
+    RuleSettings, RuleUpstream, Settings,
 };
 pub use source::{Source, UpstreamStatus};
 pub use upstreams::Forwarder;

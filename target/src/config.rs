@@ -3,22 +3,22 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use oblique_daemon::config::{
-    AcmeTable, CacheTable, CredentialTables, DnssecTable, EchTable, KeysTable, LimitsTable,
-    ListenerTable, OdohTable, RecursionTable, ResolverTable, ServiceTable, TlsTable, TracesTable,
-};
+use oblique_credentials::acme::AcmeSettings;
+use oblique_credentials::{EchSettings, FleetSettings, OdohSettings};
+use oblique_daemon::config::ServiceTable;
 use oblique_net::Networks;
-use oblique_resolver::{DnssecSettings, Settings};
-use oblique_server::{Limits, Listener, Listeners};
+use oblique_resolver::{CacheSettings, DnssecSettings, RecursionSettings, Settings};
+use oblique_server::{Limits, Listener, Listeners, TlsSettings};
 use oblique_service::Failure;
 use oblique_service::config::{ConfigPath, one_or_many};
+use oblique_traces::Exporter;
 use oblique_upstream::stamp::Properties;
 use serde::Deserialize;
 
 use crate::dnstap::DnstapTable;
 
 /// The target's config file.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Config {
     pub(crate) name: Option<String>,
@@ -32,31 +32,24 @@ pub struct Config {
     pub(crate) allow_clients: Networks,
     pub(crate) pinned_key: bool,
     pub(crate) record_hook: Option<ConfigPath>,
-    #[serde(with = "ListenerTable")]
     pub(crate) doh: Listener,
-    #[serde(with = "ListenerTable")]
     pub(crate) doh3: Listener,
-    #[serde(with = "ListenerTable")]
     pub(crate) dot: Listener,
-    #[serde(with = "ListenerTable")]
     pub(crate) doq: Listener,
-    #[serde(with = "ListenerTable")]
     pub(crate) http: Listener,
-    #[serde(with = "ListenerTable")]
     pub(crate) dns: Listener,
-    #[serde(with = "LimitsTable")]
     pub(crate) limits: Limits,
-    pub(crate) tls: TlsTable,
-    pub(crate) acme: AcmeTable,
-    ech: Option<EchTable>,
-    pub(crate) odoh: Option<OdohTable>,
-    pub(crate) keys: Option<KeysTable>,
-    pub(crate) resolver: ResolverTable,
-    pub(crate) recursion: RecursionTable,
-    pub(crate) dnssec: DnssecTable,
-    pub(crate) cache: CacheTable,
+    pub(crate) tls: TlsSettings,
+    pub(crate) acme: AcmeSettings,
+    ech: Option<EchSettings>,
+    pub(crate) odoh: Option<OdohSettings>,
+    pub(crate) keys: Option<FleetSettings>,
+    pub(crate) resolver: Settings,
+    pub(crate) recursion: RecursionSettings,
+    pub(crate) dnssec: DnssecSettings,
+    pub(crate) cache: CacheSettings,
     pub(crate) dnstap: Option<DnstapTable>,
-    pub(crate) traces: Option<TracesTable>,
+    pub(crate) traces: Option<Exporter>,
     pub(crate) service: ServiceTable,
 }
 
@@ -87,20 +80,20 @@ impl Config {
     /// What the target's DNS stamps say of it.
     pub(crate) fn stamp_properties(&self) -> Properties {
         Properties {
-            dnssec: self.dnssec.validate != Some(false),
+            dnssec: self.dnssec.validate,
             no_logs: self.dnstap.is_none(),
-            no_filter: !self.resolver.has_policy(),
+            no_filter: self.resolver.policy_zones.is_empty(),
         }
     }
 
     pub(crate) fn resolver_settings(&self) -> Result<Settings, Failure> {
-        let anchor_state = DnssecTable::anchor_state("target", self.state_dir.as_deref());
-        self.resolver.settings(Settings {
-            cache: self.cache.settings(Default::default()),
-            dnssec: self.dnssec.settings(DnssecSettings { anchor_state, ..Default::default() }),
-            recursion: self.recursion.settings(Default::default()),
-            ..Settings::default()
-        })
+        let settings = Settings {
+            cache: self.cache.clone(),
+            dnssec: self.dnssec.with_state("target", self.state_dir.as_deref()),
+            recursion: self.recursion.clone(),
+            ..self.resolver.clone()
+        };
+        settings.connect()
     }
 
     pub(crate) fn listeners(&self) -> Listeners {
@@ -114,8 +107,8 @@ impl Config {
         Listeners::new(&[&self.doh, &self.dot], &[&self.doh3, &self.doq])
     }
 
-    pub(crate) fn key_tables(&self) -> CredentialTables {
-        CredentialTables {
+    pub(crate) fn key_tables(&self) -> oblique_credentials::Settings {
+        oblique_credentials::Settings {
             tls: self.tls.clone(),
             acme: self.acme.clone(),
             ech: self.ech.clone(),

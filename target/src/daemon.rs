@@ -6,16 +6,18 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use oblique_credentials::{ActiveCredentials, Credentials, FleetContext, KeyProviders};
-use oblique_daemon::config::{
-    CertificateFlags, CredentialTables, OdohTable, ServiceTable, TracesTable,
+use oblique_certificate_flags::CertificateFlags;
+use oblique_credentials::{
+    ActiveCredentials, Credentials, FleetContext, KeyProviders, OdohSettings,
 };
+use oblique_daemon::config::ServiceTable;
 use oblique_daemon::ctl::{Command, Reply, execute_on_resolver};
 use oblique_daemon::{Common, Daemon, Environment, Flags};
 use oblique_resolver::CacheHandover;
 use oblique_server::{Doh, Transport};
 use oblique_service::config::{ConfigPath, replace_unless_empty};
 use oblique_service::{Failure, Status};
+use oblique_traces::Exporter;
 use oblique_upstream::ServerUrl;
 use oblique_upstream::stamp::Properties;
 
@@ -74,12 +76,12 @@ pub struct Fixed {
     name: Option<String>,
     addresses: Vec<IpAddr>,
     path: Option<String>,
-    keys: CredentialTables,
-    odoh: Option<OdohTable>,
+    keys: oblique_credentials::Settings,
+    odoh: Option<OdohSettings>,
     has_gateway: bool,
     pinned_key: bool,
     record_hook: Option<ConfigPath>,
-    traces: Option<TracesTable>,
+    traces: Option<Exporter>,
 }
 
 /// A target that has started.
@@ -106,7 +108,7 @@ impl<P: KeyProviders> Daemon for Args<P> {
         replace_unless_empty(&mut config.doh3.listen, &self.doh3);
         replace_unless_empty(&mut config.dot.listen, &self.dot);
         replace_unless_empty(&mut config.doq.listen, &self.doq);
-        replace_unless_empty(&mut config.resolver.forward, &self.forward);
+        replace_unless_empty(&mut config.resolver.forwarders, &self.forward);
         if config.encrypted().are_off() && config.http.listen.is_empty() {
             for (listener, port) in [
                 (&mut config.doh, 443),
@@ -117,9 +119,10 @@ impl<P: KeyProviders> Daemon for Args<P> {
                 listener.listen_everywhere(port);
             }
         }
-        config.dnssec.validate = self.no_dnssec.then_some(false).or(config.dnssec.validate);
-        config.resolver.zones.extend(self.zone.iter().cloned().map(ConfigPath));
-        self.certificates.apply(&mut config.acme, &mut config.tls, &mut config.state_dir);
+        config.dnssec.validate &= !self.no_dnssec;
+        replace_unless_empty(&mut config.resolver.zones, &self.zone);
+        let Config { acme, tls, keys, state_dir, .. } = config;
+        self.certificates.apply(acme, tls, keys, state_dir);
         Ok(())
     }
 
@@ -152,9 +155,12 @@ impl<P: KeyProviders> Daemon for Args<P> {
     fn prepare(config: Config) -> Result<Prepared, Failure> {
         config.query_path()?;
         Discovery::new(&config, None)?;
-        config.traces.as_ref().map(TracesTable::exporter).transpose()?;
+        config.traces.as_ref().map(Exporter::check).transpose()?;
         Ok(Prepared {
-            credentials: config.key_tables().load::<P>(!config.encrypted().are_off())?,
+            credentials: Credentials::load::<P>(
+                &config.key_tables(),
+                !config.encrypted().are_off(),
+            )?,
             keys: KeyPlan::load(&config)?,
             live: Live::new(&config)?,
             config,
@@ -168,7 +174,7 @@ impl<P: KeyProviders> Daemon for Args<P> {
         let current = target.clone();
         handover.register("cache", Arc::new(CacheHandover(move || current.resolver()))).await;
         if let Some(traces) = &config.traces {
-            traces.exporter()?.start("oblique-target", shutdown);
+            traces.start("oblique-target", shutdown);
         }
 
         let doh = Arc::new(Doh { path: config.query_path()?, service: target.clone() });

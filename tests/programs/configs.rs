@@ -1,4 +1,7 @@
-use oblique_testkit::{Site, assert_has, output, project, stdout};
+use oblique_testkit::web::{self, ODOH};
+use oblique_testkit::{Process, Site, assert_has, output, project, stdout};
+
+use crate::sealing::{key_list, seal};
 
 #[test]
 fn a_bad_config_gets_its_file_and_cause() {
@@ -30,6 +33,7 @@ fn a_bad_config_gets_its_file_and_cause() {
             format!("{tls} 'server.key'\nresolver.zones = 'bad.zone'"),
             "bad.zone:3: bad A data",
         ),
+        ("proxy", "service.workers = 1025".into(), "c.toml:1: there can be at most 1024"),
         ("client", "bootstrap = '127.0.0.1'".into(), "is this stub itself"),
     ] {
         site.write("c.toml", config);
@@ -59,6 +63,47 @@ fn wrong_usage_is_status_two() {
         let (status, _, error) = output(&mut site.command(line));
         assert_eq!(status, 2, "{line}");
         assert_has!(error, cause);
+    }
+}
+
+#[test]
+fn a_flag_displaces_what_the_config_says_for_the_same_job() {
+    let site = Site::default();
+    site.found_fleet();
+    let files = "--certificate server.pem --key server.key";
+    let route = "--proxy https://p.test --target https://t.test";
+    let fleet = "keys = {store = 'store', machine = 'de.machine.json', odoh = 'odoh', tls = 'tls'}";
+    for (role, config, flags) in [
+        ("target", "resolver.zones = 'gone.zone'", &*format!("{files} --zone z.zone")),
+        ("target", "acme.domains = 'a.test'", files),
+        ("target", fleet, files),
+        ("proxy", "tls = {certificate = 'gone.pem', key = 'gone.key'}", "--domain a.test"),
+        ("client", "server = [{url = 'https://s.test'}]", route),
+        ("client", "target = [{url = 'https://t.test'}]", "--server https://s.test"),
+    ] {
+        site.write("c.toml", format!("state-dir = 's'\n{config}"));
+        stdout(&mut site.command(&format!("oblique-{role} --config c.toml --check {flags}")));
+    }
+}
+
+#[test]
+fn a_proxy_told_its_targets_by_flags_relays_to_none_of_its_file() {
+    let site = Site::default();
+    let targets = [site.target(""), site.target("")];
+    let [old, new] =
+        targets.each_ref().map(|target| format!("localhost:{}", target.address.port()));
+    site.write("token", "secret");
+    let mut proxy = site.proxy(&[targets[0].address], &format!("targets.tokens.'{old}' = 'token'"));
+    proxy.kill();
+    let line =
+        format!("oblique-proxy --config {} --allow {new} --allow-only", proxy.config.display());
+    proxy.process = Process::listening(&mut site.command(&line), &site.path("log"), proxy.metrics);
+
+    for (target, host, status) in [(&targets[0], old, 403), (&targets[1], new, 200)] {
+        let query = oblique_testkit::dns::query("www.z.test", "A").to_vec().unwrap();
+        let url = proxy.url(&format!("/proxy?targethost={host}&targetpath=/dns-query"));
+        let request = web::post(&url, ODOH, seal(&key_list(&site, target), &query).0);
+        assert_eq!(web::send(&site.pki.client("h2"), request).status(), status);
     }
 }
 

@@ -1,6 +1,7 @@
 //! The real programs, run as a user would run them, against each other and scripted servers.
 
 mod acme;
+mod config_values;
 mod configs;
 mod connections;
 mod control;

@@ -3,13 +3,15 @@
 mod blocking;
 mod dnscrypt;
 mod endpoint;
+mod listeners;
 mod routes;
 mod schema;
 pub(crate) mod stubby;
+mod upstreams;
 
 use std::path::Path;
 
-use oblique_service::{Context, Failure, config, read_text};
+use oblique_service::{Context, Failure};
 
 pub(crate) use blocking::ListSource;
 pub(crate) use endpoint::{Endpoint, UrlOrStamp};
@@ -19,18 +21,17 @@ pub(crate) use routes::{OperatorTable, ServerListTable, Strategy};
 pub(crate) use schema::{Config, PrivateNamePolicy};
 
 /// Reads our own config, a `stubby.yml` or a `dnscrypt-proxy.toml`.
-pub(crate) fn load(path: &Path) -> Result<Config, Failure> {
-    let text = read_text(path)?;
+pub(crate) fn parse(text: &str, path: &Path) -> Result<Config, Failure> {
     let extension = path.extension().unwrap_or_default();
     if extension.eq_ignore_ascii_case("yml") || extension.eq_ignore_ascii_case("yaml") {
-        return stubby::convert(&text, path).context(path.display());
+        return stubby::convert(text, path).context(path.display());
     }
-    if !dnscrypt::is_its_config(&text) {
-        return Ok(config::parse(&text, path)?);
+    if !dnscrypt::is_its_config(text) {
+        return Ok(Config::parse(text, path)?);
     }
-    let (ours, unhonoured) = dnscrypt::translate(&text, path).context(path.display())?;
+    let (ours, unhonoured) = dnscrypt::translate(text, path).context(path.display())?;
     // A line number would be that of the translation, which the user has never seen.
-    let translated: Config = config::parse(&ours, path).map_err(|error| {
+    let translated = Config::parse(&ours, path).map_err(|error| {
         let message = error.to_string();
         let cause = message.strip_prefix(&path.display().to_string()).unwrap_or(&message);
         let cause = cause.split_once(": ").map_or(cause, |(_, cause)| cause);

@@ -1,26 +1,23 @@
-//! The keys of the config file, and the settings that follow from several of them.
+//! The keys of the config file, and their defaults.
 
-use std::net::SocketAddr;
-use std::sync::Arc;
+use std::path::Path;
 
-use oblique_daemon::config::{
-    CacheTable, DnssecTable, LimitsTable, ListenerTable, RuleTable, ServiceTable, TlsTable,
-};
+use oblique_daemon::config::ServiceTable;
 use oblique_net::Networks;
-use oblique_resolver::{CacheSettings, DnssecSettings, Resolver, Settings, Source};
-use oblique_server::{Limits, Listener, Listeners};
-use oblique_service::config::{ConfigPath, one_or_many};
-use oblique_service::{Failure, Span, read_text};
-use oblique_upstream::{AddressLookup, Dialer, Host, Scheme, ServerUrl, TlsOptions, Trust};
+use oblique_resolver::{CacheSettings, DnssecSettings, RuleSettings};
+use oblique_server::{Limits, Listener, TlsSettings};
+use oblique_service::Span;
+use oblique_service::config::{ConfigError, ConfigPath, one_or_many, parse_over};
+use oblique_upstream::ServerUrl;
+use oblique_upstream::stamp::Role;
 use oblique_wire::Name;
 use serde::Deserialize;
-use zeroize::Zeroizing;
 
 use super::blocking::{GroupTable, ListSource, PageTable};
 use super::endpoint::Endpoint;
 use super::routes::{OperatorTable, RouteSettings, ServerListTable};
 
-/// The stub's config file.
+/// The stub's config file. Make one with `parse`, since `default` lacks the stub's own defaults.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Config {
@@ -41,15 +38,11 @@ pub struct Config {
     pub(crate) filter_rebinding: bool,
     #[serde(deserialize_with = "one_or_many")]
     pub(crate) private_zones: Vec<Name>,
-    #[serde(with = "ListenerTable")]
     pub(crate) dns: Listener,
-    #[serde(with = "ListenerTable")]
     pub(crate) doh: Listener,
-    #[serde(with = "ListenerTable")]
     pub(crate) dot: Listener,
     pub(crate) page: PageTable,
-    pub(crate) tls: TlsTable,
-    #[serde(with = "LimitsTable")]
+    pub(crate) tls: TlsSettings,
     pub(crate) limits: Limits,
     pub(crate) list: Vec<ServerListTable>,
     pub(crate) plain: PlainSettings,
@@ -58,9 +51,9 @@ pub struct Config {
     pub(crate) server: Vec<Endpoint>,
     pub(crate) operator: Vec<OperatorTable>,
     pub(crate) routes: RouteSettings,
-    pub(crate) rule: Vec<RuleTable>,
-    pub(crate) dnssec: DnssecTable,
-    pub(crate) cache: CacheTable,
+    pub(crate) rule: Vec<RuleSettings>,
+    pub(crate) dnssec: DnssecSettings,
+    pub(crate) cache: CacheSettings,
     pub(crate) service: ServiceTable,
     /// What another program's config asks for in vain.
     #[serde(skip)]
@@ -68,6 +61,16 @@ pub struct Config {
     /// `--check` was given, so each line of a list that is skipped is printed.
     #[serde(skip)]
     pub(crate) is_being_checked: bool,
+    /// The kinds of upstream that flags have given, to which the lists of servers add none.
+    #[serde(skip)]
+    pub(crate) given_by_flags: Vec<Role>,
+}
+
+impl Config {
+    /// Reads `text` as if it were the file at `path`.
+    pub(super) fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
+        parse_over(DEFAULTS, text, path)
+    }
 }
 
 /// Who answers names that mean something only at home.
@@ -89,95 +92,14 @@ pub(crate) struct PlainSettings {
     pub(crate) fallback: bool,
 }
 
-impl Config {
-    pub(crate) fn listeners(&self) -> Listeners {
-        Listeners::new(&[&self.dns, &self.doh, &self.dot, &self.page_listener()], &[&self.dns])
-    }
-
-    pub(crate) fn page_listener(&self) -> Listener {
-        Listener { listen: self.page.listen.clone(), ..Listener::default() }
-    }
-
-    /// Returns every address that the stub binds.
-    pub(crate) fn addresses(&self) -> Vec<SocketAddr> {
-        let metrics = self.service.metrics.as_slice();
-        [&self.dns.listen[..], &self.doh.listen, &self.dot.listen, &self.page.listen, metrics]
-            .concat()
-    }
-
-    /// Reads the page's password, which it must have if other machines can reach it.
-    pub(crate) fn page_password(&self) -> Result<Option<Zeroizing<String>>, Failure> {
-        let Some(path) = &self.page.password_file else {
-            return match self.page.listen.iter().find(|address| !address.ip().is_loopback()) {
-                Some(address) => Err(Failure::usage(format_args!(
-                    "other machines could reach the page at {address}; give it a password with page.password-file"
-                ))),
-                None => Ok(None),
-            };
-        };
-        let text = Zeroizing::new(read_text(path)?);
-        match text.lines().map(str::trim).find(|line| !line.is_empty()) {
-            Some(password) => Ok(Some(password.to_owned().into())),
-            None => Err(Failure::new("the password is empty").within(path.display())),
-        }
-    }
-
-    pub(crate) fn tls_options(&self) -> Result<TlsOptions, Failure> {
-        Ok(TlsOptions { trust: Trust::load(self.ca.as_deref())?, ..TlsOptions::default() })
-    }
-
-    /// Puts `source` under DNSSEC, whether or not clients' answers are validated.
-    pub(crate) fn validating(&self, source: Arc<dyn Source>) -> Result<Resolver, Failure> {
-        Ok(Resolver::new(Settings {
-            forward: Some(source),
-            cache: CacheSettings { max_bytes: 512 << 10, ..CacheSettings::default() },
-            dnssec: DnssecSettings { validate: true, ..self.dnssec_settings() },
-            ..Settings::default()
-        })?)
-    }
-
-    pub(crate) fn dnssec_settings(&self) -> DnssecSettings {
-        let anchor_state = DnssecTable::anchor_state("client", self.state_dir.as_deref());
-        self.dnssec.settings(DnssecSettings { validate: false, anchor_state, ..Default::default() })
-    }
-
-    /// The dialer never asks the C library for an address, since that may ask this very stub.
-    pub(crate) fn dialer(&self) -> Result<Dialer, Failure> {
-        let lookup = self.named_bootstrap()?.unwrap_or_else(|| self.system_servers());
-        Ok(Dialer { lookup, ..Dialer::default() })
-    }
-
-    /// Returns the bootstrap servers, if the user has named some.
-    pub(crate) fn named_bootstrap(&self) -> Result<Option<AddressLookup>, Failure> {
-        let servers = self.bootstrap_servers()?;
-        Ok((!servers.is_empty()).then(|| AddressLookup::Servers(servers.into())))
-    }
-
-    pub(crate) fn system_servers(&self) -> AddressLookup {
-        AddressLookup::SystemServersExcept(self.dns.listen.clone().into())
-    }
-
-    pub(crate) fn bootstrap_servers(&self) -> Result<Vec<SocketAddr>, Failure> {
-        let mut servers = Vec::new();
-        for url in &self.bootstrap {
-            let (Scheme::Udp, &Host::Address(address)) = (url.scheme, &url.host) else {
-                return Err(Failure::new(format_args!("bootstrap server {url} must be IP[:PORT]")));
-            };
-            let server = SocketAddr::new(address, url.port);
-            if self.listens_at(server) {
-                return Err(Failure::new(format_args!(
-                    "bootstrap server {server} is this stub itself"
-                )));
-            }
-            servers.push(server);
-        }
-        Ok(servers)
-    }
-
-    fn listens_at(&self, server: SocketAddr) -> bool {
-        self.dns.listen.iter().any(|own| {
-            let is_any = own.ip().is_unspecified() && server.ip().is_loopback();
-            own.port() == server.port() && (own.ip() == server.ip() || is_any)
-        })
-    }
-}
+/// Where the stub's defaults differ from a server's.
+const DEFAULTS: &str = r#"
+    dnssec.validate = false
+    limits.exempt = ["0.0.0.0/0", "::/0"]
+    cache.size = "2MiB"
+    # A stub fails closed, and recovers with the very next query.
+    cache.serve-stale = "0s"
+    cache.failure-ttl = "0s"
+    # One worker is ample for a home, and each further one has a heap of its own.
+    service.workers = 1
+"#;

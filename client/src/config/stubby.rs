@@ -22,7 +22,7 @@ pub(crate) fn convert(text: &str, path: &Path) -> Result<Config, Failure> {
     let settings = documents.first().and_then(Yaml::as_hash);
     let settings = settings.ok_or_else(|| Failure::new("expected Stubby's settings"))?;
 
-    let mut config = Config::default();
+    let mut config = Config::parse("", path)?;
     // This is Stubby's default.
     config.routes.strategy = Strategy::RoundRobin;
     for (key, value) in settings {
@@ -58,7 +58,7 @@ fn apply(config: &mut Config, key: &str, value: &Yaml, path: &Path) -> Result<()
         ("tls_ca_file", _) => config.ca = beside_config(),
         ("appdata_dir", _) => config.state_dir = beside_config(),
         ("dnssec" | "dnssec_return_status", "GETDNS_EXTENSION_TRUE") => {
-            config.dnssec.validate = Some(true)
+            config.dnssec.validate = true
         }
         // The stub behaves like this anyway.
         ("dns_transport_list", _) if items(value).all(is_tls) => {}

@@ -5,7 +5,7 @@ mod report;
 mod route;
 
 use futures_util::future::join_all;
-use oblique_daemon::config::RuleTable;
+use oblique_resolver::RuleSettings;
 use oblique_service::{Failure, print};
 use oblique_upstream::{Connector, Error, PoolLimits, ServerUrl, Upstream};
 use oblique_wire::{Name, Question, RecordType};
@@ -117,7 +117,7 @@ async fn examine_lists(section: &mut Section, stub: &Stub) {
 
 async fn examine_forwarder(
     config: &Config,
-    rule: &RuleTable,
+    rule: &RuleSettings,
     url: &ServerUrl,
 ) -> Result<String, Fault> {
     let zone = without_dot(&rule.zone);

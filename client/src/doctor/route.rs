@@ -111,7 +111,7 @@ async fn validate(
     match validator.lookup(question).await {
         Ok(answer) if answer.header().has(Header::AD) => Ok("validated here".into()),
         Ok(_) => Ok("the name is not signed".into()),
-        Err(error) if config.dnssec.validate != Some(true) => {
+        Err(error) if !config.dnssec.validate => {
             Ok(format!("off, and would not work: {}", error.text))
         }
         Err(error) => Err(Fault::new(

@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use oblique_service::{Shutdown, Status};
+use oblique_server::KeySetting;
+use oblique_service::{Failure, Shutdown, Status};
 use oblique_tls::{CertificateWatch, Certificates, KeyFile, TlsServer, pem};
 use parking_lot::Mutex;
 
@@ -11,11 +12,12 @@ use crate::acme::WrappedTlsKey;
 use crate::acme::{AcmeError, AcmeSettings, Renewer};
 use crate::ech::{Ech, EchKeySource};
 use crate::error::CredentialsError;
+use crate::fleet_settings::FleetSettings;
 use crate::https_record::HttpsRecord;
 use crate::key_ring::SeedListener;
 use crate::key_ring::{KeyRing, KeyRingError};
 use crate::provider::{Fleet, FleetContext, KeyProviders};
-use crate::settings::{CertificatePair, FleetSettings, KeyLocation, MainCertificate, Settings};
+use crate::settings::{Settings, TokenSettings};
 
 /// A server's credentials, read and checked, with nothing yet written.
 pub struct Credentials {
@@ -33,29 +35,19 @@ enum CheckedMain {
 }
 
 impl Credentials {
-    /// Reads every file that the settings name.
-    pub fn load<P: KeyProviders>(settings: Settings) -> Result<Self, CredentialsError> {
-        if let Some(fleet) = &settings.fleet {
+    /// Checks that the tables agree, and reads the files that they name. A daemon that has no
+    /// listener that `needs_tls` may have no certificate.
+    pub fn load<P: KeyProviders>(settings: &Settings, needs_tls: bool) -> Result<Self, Failure> {
+        let mut fleet = settings.keys.clone();
+        if let Some(fleet) = &mut fleet {
+            fleet.state_dir = settings.state_dir()?;
             P::check_fleet(fleet).map_err(CredentialsError::Fleet)?;
         }
-        let main = match settings.main {
-            None => None,
-            Some(MainCertificate::Pair(pair)) => Some(CheckedMain::Pair(load_pair::<P>(&pair)?)),
-            Some(MainCertificate::Wrapped(path)) => {
-                pem::certificates(&path)?;
-                Some(CheckedMain::Wrapped(path.into()))
-            }
-            Some(MainCertificate::Acme(acme)) => {
-                acme.check()?;
-                Some(CheckedMain::Acme(acme.into()))
-            }
-        };
-        Ok(Self {
-            main,
-            extra: settings.extra.iter().map(load_pair::<P>).collect::<Result<_, _>>()?,
-            ech: settings.ech.map(Ech::load).transpose()?,
-            fleet: settings.fleet,
-        })
+        let ech = Ech::load(settings)?;
+        let main = load_main::<P>(settings, needs_tls)?;
+        let extra = settings.tls.extra.iter();
+        let extra = extra.map(|pair| load_pair::<P>(settings, &pair.certificate, &pair.key));
+        Ok(Self { main, extra: extra.collect::<Result<_, _>>()?, ech, fleet })
     }
 
     /// Joins the fleet, if there is one, and starts the tasks that keep every key fresh.
@@ -104,15 +96,54 @@ impl Credentials {
     }
 }
 
+fn load_main<P: KeyProviders>(
+    settings: &Settings,
+    needs_tls: bool,
+) -> Result<Option<CheckedMain>, Failure> {
+    let Settings { tls, acme, keys, .. } = settings;
+    let is_wrapped = keys.as_ref().is_some_and(|fleet| fleet.keys.tls.is_some());
+    if is_wrapped && tls.key.is_some() {
+        return Err(Failure::new("give [tls] key or [keys] tls, not both"));
+    }
+    if !acme.domains.is_empty() {
+        if tls.certificate.is_some() || tls.key.is_some() {
+            return Err(Failure::usage(
+                "give a domain for ACME or a certificate, not both; [[tls.extra]] adds certificates",
+            ));
+        }
+        return Ok(Some(CheckedMain::Acme(acme.checked(settings.state_dir()?)?.into())));
+    }
+    if is_wrapped {
+        let path = tls.required_certificate()?;
+        pem::certificates(path)?;
+        return Ok(Some(CheckedMain::Wrapped(path.into())));
+    }
+    if !needs_tls {
+        return Ok(None);
+    }
+    let pair = load_pair::<P>(settings, tls.required_certificate()?, tls.required_key()?)?;
+    Ok(Some(CheckedMain::Pair(pair)))
+}
+
 fn load_pair<P: KeyProviders>(
-    pair: &CertificatePair,
-) -> Result<Arc<CertificateWatch>, CredentialsError> {
-    let key = match &pair.key {
-        KeyLocation::File(path) => Arc::new(KeyFile(path.clone())),
-        KeyLocation::Token(token) => P::open_token(token)
-            .map_err(|error| CredentialsError::Token(pair.certificate.clone(), error))?,
+    settings: &Settings,
+    certificate: &Path,
+    key: &KeySetting,
+) -> Result<Arc<CertificateWatch>, Failure> {
+    let key = match key {
+        KeySetting::File(path) => Arc::new(KeyFile(path.clone())),
+        KeySetting::Token { uri, folder } => {
+            let sessions @ 1..=128 = settings.tls.token_sessions.unwrap_or(8) else {
+                return Err(Failure::new("[tls] token-sessions must be from 1 to 128"));
+            };
+            let state_dir = settings.state_dir()?;
+            let token =
+                TokenSettings { uri: uri.clone(), folder: folder.clone(), sessions, state_dir };
+            P::open_token(&token)
+                .map_err(|error| CredentialsError::Token(certificate.into(), error))?
+        }
     };
-    Ok(CertificateWatch::new(&pair.certificate, key)?)
+    Ok(CertificateWatch::new(certificate, key)?)
 }
 
 /// The credentials that a running server uses.

@@ -1,11 +1,12 @@
 //! The keys of Encrypted Client Hello, which are the fleet's or this machine's own.
 
+use oblique_service::Failure;
 use oblique_tls::{EchKey, TlsServer};
+use oblique_upstream::Host;
 
 use crate::https_record::HttpsRecord;
-use crate::key_ring::SeedListener;
-use crate::key_ring::{KeyRing, KeyRingError};
-use crate::settings::{EchSettings, SeedKey};
+use crate::key_ring::{KeyRing, Rotation, SeedListener};
+use crate::settings::Settings;
 
 pub(crate) struct Ech {
     public_name: String,
@@ -19,14 +20,34 @@ pub(crate) enum EchKeySource {
 }
 
 impl Ech {
-    pub(crate) fn load(settings: EchSettings) -> Result<Self, KeyRingError> {
-        let source = match settings.key {
-            SeedKey::File(path, rotation) => {
-                EchKeySource::Own(KeyRing::load(path, Some(rotation))?)
-            }
-            SeedKey::Wrapped(name) => EchKeySource::Wrapped(name),
+    /// Returns `None` if ECH is off.
+    pub(crate) fn load(settings: &Settings) -> Result<Option<Self>, Failure> {
+        let wrapped = settings.keys.as_ref().and_then(|fleet| fleet.keys.ech.clone());
+        let Some(ech) = &settings.ech else {
+            return match wrapped {
+                Some(_) => Err(Failure::new("[keys] ech needs [ech] public-name")),
+                None => Ok(None),
+            };
         };
-        Ok(Self { public_name: settings.public_name, source })
+        let Ok(Host::Name(public_name)) = ech.public_name.trim().parse() else {
+            return Err(Failure::new(format_args!(
+                "[ech] public-name {:?} is not a DNS name",
+                ech.public_name
+            )));
+        };
+        let source = match wrapped {
+            Some(_) if ech.rotate_every.or(ech.overlap).is_some() => {
+                return Err(Failure::new(
+                    "[ech] sets no schedule for a wrapped key; the authority does",
+                ));
+            }
+            Some(name) => EchKeySource::Wrapped(name),
+            None => EchKeySource::Own(KeyRing::load(
+                settings.state_dir()?.join("ech-keys.json"),
+                Some(Rotation::ECH.with(ech.rotate_every, ech.overlap)),
+            )?),
+        };
+        Ok(Some(Self { public_name, source }))
     }
 
     /// Returns where the seeds come from, and a listener that puts them to use in `tls` and `record`.

@@ -12,6 +12,7 @@ mod blob;
 mod credentials;
 mod ech;
 mod error;
+mod fleet_settings;
 mod https_record;
 mod key_ring;
 mod provider;
@@ -22,11 +23,9 @@ pub use acme::WrappedTlsKey;
 pub use blob::Blob;
 pub use credentials::{ActiveCredentials, Credentials};
 pub use error::CredentialsError;
+pub use fleet_settings::{EtcdSettings, FleetSettings, KeyHolder, KeyNames, StoreSettings};
 pub use https_record::HttpsRecord;
 pub use key_ring::{KeyRing, KeyRingError, Rotation, SeedListener, export_rotation_time};
 pub use provider::{AnswerFn, Fleet, FleetContext, KeyProviders};
 pub use provider_error::ProviderError;
-pub use settings::{
-    CertificatePair, EchSettings, EtcdSettings, FleetSettings, KeyHolder, KeyLocation, KeyNames,
-    MainCertificate, SeedKey, Settings, StoreSettings, TokenSettings,
-};
+pub use settings::{EchSettings, OdohSettings, Settings, TokenSettings};

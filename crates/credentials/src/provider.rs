@@ -11,9 +11,10 @@ use oblique_service::{Shutdown, Status};
 use oblique_tls::SigningSource;
 
 use crate::acme::WrappedTlsKey;
+use crate::fleet_settings::FleetSettings;
 use crate::key_ring::SeedListener;
 use crate::provider_error::ProviderError;
-use crate::settings::{FleetSettings, TokenSettings};
+use crate::settings::TokenSettings;
 
 /// The implementations that a program has chosen for keys outside files.
 pub trait KeyProviders: 'static {

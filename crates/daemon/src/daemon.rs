@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use oblique_server::{Limits, Listeners, Server};
-use oblique_service::{Failure, Handover, Shutdown, Status, config};
+use oblique_service::{Failure, Handover, Shutdown, Status, config, read_text};
 use serde::de::DeserializeOwned;
 
 use crate::Flags;
@@ -12,13 +12,13 @@ use crate::ctl::{Command, Reply};
 
 /// A daemon's command line, and how to start from it.
 ///
-/// A start goes `load`, `apply`, `prepare`, `start`. `--check` stops after `prepare`, and a reload
+/// A start goes `parse_config`, `apply`, `prepare`, `start`. `--check` stops after `prepare`, and a reload
 /// ends with `reload` in place of `start`.
 pub trait Daemon {
     /// Its name in metrics and in the name of its control socket.
     const ROLE: &str;
     /// The contents of its config file.
-    type Config: DeserializeOwned + Default + Send + 'static;
+    type Config: DeserializeOwned + Send + 'static;
     /// Its own settings that only a restart changes.
     type Fixed: PartialEq;
     /// Everything loaded and checked, with nothing yet bound or written.
@@ -26,9 +26,9 @@ pub trait Daemon {
     /// What it keeps while it runs.
     type Running;
 
-    /// Reads its config file.
-    fn load(path: &Path) -> Result<Self::Config, Failure> {
-        Ok(config::load(path)?)
+    /// Reads `text`, which is its config file at `path`, or is empty if there is none.
+    fn parse_config(text: &str, path: &Path) -> Result<Self::Config, Failure> {
+        Ok(config::parse(text, path)?)
     }
 
     /// Returns the flags that all daemons share.
@@ -94,7 +94,10 @@ pub struct Environment {
 /// Reads the config file, if one is given, and lays the flags over it.
 pub fn read_config<D: Daemon>(daemon: &D) -> Result<D::Config, Failure> {
     let flags = daemon.flags();
-    let mut config = flags.config.as_deref().map(D::load).transpose()?.unwrap_or_default();
+    let mut config = match &flags.config {
+        Some(path) => D::parse_config(&read_text(path)?, path)?,
+        None => D::parse_config("", Path::new(""))?,
+    };
     daemon.apply(&mut config)?;
     let service = D::service(&mut config);
     service.metrics = flags.metrics.or(service.metrics);

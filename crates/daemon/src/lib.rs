@@ -1,8 +1,7 @@
-//! The top of each daemon: the flags, config tables, life cycle and controls that all three share.
+//! The top of each daemon: the flags, life cycle and controls that all three share.
 //!
 //! Read [`Daemon`] first. The stub, the proxy and the target each implement it, and [`run`] takes
-//! one from its command line to its exit. The tables in [`config`] fill in the plain settings that
-//! the libraries take, and [`ctl`] is both ends of `oblique ctl`.
+//! one from its command line to its exit. [`ctl`] is both ends of `oblique ctl`.
 
 mod admin;
 pub mod config;

@@ -20,6 +20,7 @@ mod metrics;
 mod overload;
 mod server;
 mod settings;
+mod tls_settings;
 
 pub use futures_util::future::BoxFuture;
 
@@ -35,3 +36,4 @@ pub use metrics::Transport;
 pub use overload::{InFlight, Overloaded, Permit};
 pub use server::{Server, ServerError};
 pub use settings::{Limits, Listener, Listeners};
+pub use tls_settings::{ExtraCertificate, KeySetting, TlsSettings};

@@ -1,22 +1,28 @@
 //! What a server and each of its listeners can be told.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::num::{NonZeroU16, NonZeroU64, NonZeroUsize};
 use std::time::Duration;
 
 use ipnet::IpNet;
 use oblique_net::Networks;
 use oblique_service::Size;
+use oblique_service::config::{duration, one_or_many};
 use oblique_service::sockets::{Type, Wanted};
+use serde::Deserialize;
 
-/// The settings of one transport.
-#[derive(Clone, Debug)]
+/// One transport's table, such as `[doh]`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Listener {
     /// Where to listen; with none, the transport is off.
+    #[serde(deserialize_with = "one_or_many")]
     pub listen: Vec<SocketAddr>,
     /// How long a connection may go without a query.
+    #[serde(deserialize_with = "duration")]
     pub idle_timeout: Duration,
     /// How long a connection may live.
+    #[serde(deserialize_with = "duration")]
     pub max_age: Duration,
     /// How many queries a connection may carry.
     pub max_queries: Option<NonZeroU64>,
@@ -83,8 +89,9 @@ impl Listeners {
     }
 }
 
-/// The limits that all listeners share. For a client's rate and connections, zero means no limit.
-#[derive(Clone, Debug)]
+/// `[limits]`, which all listeners share. For a client's rate and connections, zero means no limit.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Limits {
     /// Queries a second from one client.
     pub client_rate: u32,
@@ -103,10 +110,13 @@ pub struct Limits {
     /// Resident memory. `None` leaves it to the control group's limit.
     pub max_memory: Option<Size>,
     /// How long costly work may wait for the processor before it is shed.
+    #[serde(deserialize_with = "duration")]
     pub max_lag: Duration,
     /// How long a client has to finish its handshake.
+    #[serde(deserialize_with = "duration")]
     pub handshake_timeout: Duration,
     /// How long a client has to finish a request that it has begun.
+    #[serde(deserialize_with = "duration")]
     pub request_timeout: Duration,
     /// Requests at once on one HTTP/2 or QUIC connection.
     pub max_streams: NonZeroU16,
@@ -135,14 +145,6 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// Exempts every client, unless `exempt` is set.
-    pub fn for_trusted_clients(mut self) -> Self {
-        let all = [IpAddr::from(Ipv4Addr::UNSPECIFIED), Ipv6Addr::UNSPECIFIED.into()];
-        self.exempt
-            .get_or_insert(Networks(all.map(|address| IpNet::new_assert(address, 0)).into()));
-        self
-    }
-
     pub(crate) fn is_exempt(&self, client: IpAddr) -> bool {
         self.exempt.as_ref().map_or(client.is_loopback(), |exempt| exempt.contain(client))
     }

@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use serde::de::{self, DeserializeOwned, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
+use toml::de::{DeTable, DeValue};
 
-use crate::{FileError, Span, nearest, read_text};
+use crate::{FileError, Size, Span, nearest, read_text};
 
 /// Why a config file cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -32,8 +33,20 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T, ConfigError> {
 
 /// Reads `text` as if it were the file at `path`.
 pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, ConfigError> {
+    parse_over("", text, path)
+}
+
+/// The same, for a program whose defaults differ from a library's. `defaults` gives them in TOML.
+pub fn parse_over<T: DeserializeOwned>(
+    defaults: &str,
+    text: &str,
+    path: &Path,
+) -> Result<T, ConfigError> {
     FOLDER.set(path.with_file_name(""));
-    let parsed = toml::from_str(text);
+    let parsed = DeTable::parse(text).and_then(|mut table| {
+        fill_in(table.get_mut(), DeTable::parse(defaults)?.into_inner());
+        T::deserialize(table.into_deserializer())
+    });
     FOLDER.take();
     parsed.map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start.min(text.len()));
@@ -44,6 +57,17 @@ pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, ConfigEr
         }
         ConfigError::Invalid { path: path.to_owned(), line: index + 1, message }
     })
+}
+
+fn fill_in<'a>(table: &mut DeTable<'a>, defaults: DeTable<'a>) {
+    for (key, default) in defaults {
+        let given = table.entry(key).or_insert(default.clone());
+        if let (DeValue::Table(given), DeValue::Table(default)) =
+            (given.get_mut(), default.into_inner())
+        {
+            fill_in(given, default);
+        }
+    }
 }
 
 /// Puts serde's message into TOML's terms, and suggests the nearest right word if there is one.
@@ -80,6 +104,16 @@ impl<'de> Deserialize<'de> for ConfigPath {
         let path = String::deserialize(deserializer)?;
         Ok(Self(FOLDER.with_borrow(|folder| folder.join(path.trim()))))
     }
+}
+
+/// Reads a [`ConfigPath`] into a plain path, or into an `Option` of one.
+pub fn path<'de, D: Deserializer<'de>, T: From<PathBuf>>(deserializer: D) -> Result<T, D::Error> {
+    ConfigPath::deserialize(deserializer).map(|path| path.0.into())
+}
+
+/// Reads one or many of them.
+pub fn paths<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<PathBuf>, D::Error> {
+    Ok(one_or_many::<D, ConfigPath>(deserializer)?.into_iter().map(|path| path.0).collect())
 }
 
 /// Reads a string through `FromStr`, without the spaces around it.
@@ -124,6 +158,18 @@ where
 /// Reads a duration with its unit, such as `"10s"`.
 pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     Span::deserialize(deserializer).map(|span| span.0)
+}
+
+/// Reads a size with its unit, such as `"64MiB"`.
+pub fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    Size::deserialize(deserializer).map(|size| size.0)
+}
+
+/// Lets a flag override a setting in the config.
+pub fn replace_if_given<T: Clone>(setting: &mut Option<T>, flag: &Option<T>) {
+    if flag.is_some() {
+        setting.clone_from(flag);
+    }
 }
 
 /// Lets a flag that may be repeated override a list in the config.

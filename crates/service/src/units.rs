@@ -21,10 +21,16 @@ impl FromStr for Span {
     type Err = UnitError;
 
     fn from_str(text: &str) -> Result<Self, UnitError> {
-        match humantime::parse_duration(text.trim()) {
-            Ok(duration) if duration <= MAX_SPAN => Ok(Self(duration)),
-            Ok(_) => Err(UnitError::TooLong(text.into())),
-            Err(_) => Err(UnitError::Duration(text.into())),
+        // humantime can panic as it adds terms up, so it is given one at a time.
+        let ends_term = |last: &u8, next: &u8| last.is_ascii_alphabetic() && *next < b'A';
+        let terms = text.trim().as_bytes().chunk_by(|last, next| !ends_term(last, next));
+        let total = terms
+            .map(|term| humantime::parse_duration(&String::from_utf8_lossy(term)))
+            .reduce(|total, term| Ok(total?.saturating_add(term?)));
+        match total {
+            Some(Ok(duration)) if duration <= MAX_SPAN => Ok(Self(duration)),
+            Some(Ok(_)) => Err(UnitError::TooLong(text.into())),
+            Some(Err(_)) | None => Err(UnitError::Duration(text.into())),
         }
     }
 }
@@ -55,7 +61,7 @@ pub fn format_time(unix_seconds: u64) -> String {
     humantime::format_rfc3339(std::time::UNIX_EPOCH + seconds).to_string()
 }
 
-/// A number of bytes such as `64MiB` or `1.5GB`.
+/// A number of bytes such as `64MiB` or `1.5GB`, of at most a petabyte.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub u64);
 
@@ -67,7 +73,10 @@ impl FromStr for Size {
         let unit = text.trim()[number.len()..].to_ascii_lowercase();
         let scale = UNITS.iter().find(|(name, _)| *name == unit).map(|(_, scale)| *scale);
         match (number.trim().parse::<f64>(), scale) {
-            (Ok(number @ 0.0..1e15), Some(scale)) => Ok(Self((number * scale) as u64)),
+            (Ok(number @ 0.0..), Some(scale)) if number * scale <= MAX_SIZE => {
+                Ok(Self((number * scale) as u64))
+            }
+            (Ok(0.0..), Some(_)) => Err(UnitError::TooLarge(text.into())),
             _ => Err(UnitError::Size(text.into())),
         }
     }
@@ -90,6 +99,8 @@ pub enum UnitError {
     TooLong(String),
     #[error("{0:?} is not a size with a unit, such as \"64MiB\"")]
     Size(String),
+    #[error("{0:?} is over a petabyte")]
+    TooLarge(String),
 }
 
 /// Takes a string, and tells whoever wrote a bare number what was expected.
@@ -109,6 +120,8 @@ impl de::Visitor<'_> for Quoted {
 
 /// Keeps every deadline far from the end of the clock's range.
 const MAX_SPAN: Duration = Duration::from_secs(3660 * 86_400);
+/// Leaves room to multiply a size.
+const MAX_SIZE: f64 = 1e15;
 const UNITS: [(&str, f64); 7] = [
     ("b", 1.0),
     ("kb", 1e3),
@@ -125,6 +138,14 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn terms_add_up_and_cannot_overflow() {
+        assert_eq!("1h30m 1.5s 500000µs".parse(), Ok(Span::seconds(5402)));
+        let huge = "18446744073709551615s 1000ms";
+        assert_eq!(huge.parse::<Span>(), Err(UnitError::TooLong(huge.into())));
+        assert_eq!("9e14GiB".parse::<Size>(), Err(UnitError::TooLarge("9e14GiB".into())));
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]

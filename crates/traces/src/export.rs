@@ -10,24 +10,38 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::Request;
 use http::header::CONTENT_TYPE;
-use oblique_service::{Shutdown, Throttle};
+use oblique_service::{Failure, Shutdown, Throttle};
 use oblique_upstream::{
     Connector, Dialer, Error, HttpConnection, Pool, PoolLimits, ServerUrl, TlsOptions,
 };
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::span::{FinishedSpan, Tracer};
 
-/// Where spans go, and how many.
-#[derive(Clone, Debug)]
+/// `[traces]`: where spans go, and how many.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Exporter {
     /// An OTLP collector's HTTP or HTTPS address.
     pub endpoint: ServerUrl,
     /// The share of queries that is traced, from 0 to 1.
+    #[serde(default = "one_in_a_hundred")]
     pub sample: f64,
 }
 
 impl Exporter {
+    /// Checks the values.
+    pub fn check(&self) -> Result<(), Failure> {
+        if !self.endpoint.scheme.is_http() {
+            return Err(Failure::new("[traces] endpoint must start with http:// or https://"));
+        }
+        if !(0.0..=1.0).contains(&self.sample) {
+            return Err(Failure::new("[traces] sample must be between 0 and 1"));
+        }
+        Ok(())
+    }
+
     /// Starts sampling, and exporting once a second.
     pub fn start(&self, service: &'static str, shutdown: &Shutdown) {
         let tracer = Tracer::install(self.sample);
@@ -50,6 +64,10 @@ impl Exporter {
             }
         });
     }
+}
+
+fn one_in_a_hundred() -> f64 {
+    0.01
 }
 
 fn encode_batch(service: &str, spans: &[FinishedSpan]) -> Value {

@@ -48,7 +48,7 @@ enum Key {
 
 impl KeyPlan {
     pub(crate) fn load(config: &Config) -> Result<Self, Failure> {
-        let wrapped = config.keys.clone().unwrap_or_default();
+        let wrapped = config.keys.clone().map(|fleet| fleet.keys).unwrap_or_default();
         if wrapped.odoh.is_some() && config.odoh.is_some() {
             return Err(Failure::new(
                 "[odoh] does not apply to a wrapped key, whose schedule the authority sets",

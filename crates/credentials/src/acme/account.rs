@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ca::{Ca, Directory};
 use super::error::AcmeError;
-use super::settings::{AcmeSettings, ExternalAccount};
+use super::settings::AcmeSettings;
 use super::state_file::{StateFile, VERSION};
 
 #[derive(Deserialize, Serialize)]
@@ -29,7 +29,7 @@ pub(super) async fn register(
     settings: &AcmeSettings,
     file: &StateFile,
 ) -> Result<Account, AcmeError> {
-    let binding = settings.external_account.as_ref().map(ExternalAccount::read_key).transpose()?;
+    let binding = settings.external_account()?;
     if directory.meta.external_account_required && binding.is_none() {
         return Err(AcmeError::NeedsExternalAccount);
     }

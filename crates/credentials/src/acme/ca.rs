@@ -252,11 +252,7 @@ mod tests {
         let ca = Ca::new(&Arc::new(AcmeSettings {
             domains: vec!["a.test".into()],
             directory: ServerUrl::from_authority(Scheme::Https, &authority).unwrap(),
-            email: None,
-            ca: None,
-            profile: None,
-            external_account: None,
-            state_dir: "unused".into(),
+            ..AcmeSettings::default()
         }));
         let started = tokio::time::Instant::now();
         let error = ca.directory().await.err();

@@ -33,4 +33,4 @@ pub use issuance::{
 pub use ledger::Ledger;
 pub(crate) use renewer::Renewer;
 pub use revocation::Revocation;
-pub use settings::{AcmeSettings, ExternalAccount};
+pub use settings::AcmeSettings;

@@ -3,43 +3,96 @@
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use instant_acme::ExternalAccountKey;
-use oblique_service::read_text;
-use oblique_upstream::{ServerUrl, Trust};
+use instant_acme::{ExternalAccountKey, LetsEncrypt};
+use oblique_service::config::{one_or_many, path};
+use oblique_service::{Failure, read_text};
+use oblique_upstream::{Host, Scheme, ServerUrl, Trust};
+use serde::Deserialize;
 use zeroize::Zeroizing;
 
 use super::error::AcmeError;
 
-/// What to order, and from which CA.
-#[derive(Clone, Debug)]
+/// `[acme]`: what to order, and from which CA.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct AcmeSettings {
-    /// The names to certify, in lower case. There is at least one.
+    /// The names to certify. With none, ACME is off.
+    #[serde(deserialize_with = "one_or_many")]
     pub domains: Vec<String>,
     /// The URL of the CA's directory.
     pub directory: ServerUrl,
     /// A contact for the account.
     pub email: Option<String>,
     /// The roots to trust for the directory's own certificate, in place of the system's.
+    #[serde(deserialize_with = "path")]
     pub ca: Option<PathBuf>,
     /// The kind of certificate to order, of those that the CA offers.
     pub profile: Option<String>,
-    /// The operator's account with a CA that serves only its customers.
-    pub external_account: Option<ExternalAccount>,
+    /// What binds the account to a customer of the CA (RFC 8555, section 7.3.4).
+    pub eab_key_id: Option<String>,
+    /// A file that holds that customer's MAC key, in base64.
+    #[serde(deserialize_with = "path")]
+    pub eab_key: Option<PathBuf>,
     /// The folder for the account and the certificate.
-    pub state_dir: PathBuf,
+    #[serde(skip)]
+    pub(super) state_dir: PathBuf,
+}
+
+impl Default for AcmeSettings {
+    fn default() -> Self {
+        Self {
+            domains: Vec::new(),
+            directory: LetsEncrypt::Production.url().parse().expect("it is a URL"),
+            email: None,
+            ca: None,
+            profile: None,
+            eab_key_id: None,
+            eab_key: None,
+            state_dir: PathBuf::new(),
+        }
+    }
 }
 
 impl AcmeSettings {
-    /// The directory of Let's Encrypt.
-    pub const LETS_ENCRYPT: &str = instant_acme::LetsEncrypt::Production.url();
-
-    /// Reads the files that the settings name.
-    pub(crate) fn check(&self) -> Result<(), AcmeError> {
-        Trust::load(self.ca.as_deref())?;
-        if let Some(account) = &self.external_account {
-            account.read_key()?;
+    /// Checks the values and the files that they name, and returns them as the CA is sent them.
+    pub(crate) fn checked(&self, state_dir: PathBuf) -> Result<Self, Failure> {
+        if self.directory.scheme != Scheme::Https {
+            return Err(Failure::usage(format_args!(
+                "ACME directory {} must start with https://",
+                self.directory
+            )));
         }
-        Ok(())
+        if self.eab_key_id.is_some() != self.eab_key.is_some() {
+            return Err(Failure::usage("an external account needs both eab-key-id and eab-key"));
+        }
+        let trimmed = |text: &Option<String>| text.as_ref().map(|text| text.trim().to_owned());
+        let checked = Self {
+            domains: self.domains.iter().map(|name| domain(name)).collect::<Result<_, _>>()?,
+            email: trimmed(&self.email),
+            profile: trimmed(&self.profile),
+            eab_key_id: trimmed(&self.eab_key_id),
+            state_dir,
+            ..self.clone()
+        };
+        Trust::load(self.ca.as_deref())?;
+        self.external_account()?;
+        Ok(checked)
+    }
+
+    pub(super) fn external_account(&self) -> Result<Option<ExternalAccountKey>, AcmeError> {
+        let (Some(id), Some(file)) = (&self.eab_key_id, &self.eab_key) else { return Ok(None) };
+        let text = Zeroizing::new(read_text(file)?);
+        // CAs give the key in either alphabet, with or without padding.
+        let url_safe = text.trim().trim_end_matches('=').chars().map(|c| match c {
+            '+' => '-',
+            '/' => '_',
+            other => other,
+        });
+        let url_safe = Zeroizing::new(url_safe.collect::<String>());
+        match BASE64_URL_SAFE_NO_PAD.decode(&*url_safe).map(Zeroizing::new) {
+            Ok(key) if !key.is_empty() => Ok(Some(ExternalAccountKey::new(id.clone(), &key))),
+            _ => Err(AcmeError::BadExternalKey(file.clone())),
+        }
     }
 
     /// Returns what a CA counts orders by: itself, and the set of names.
@@ -53,13 +106,12 @@ impl AcmeSettings {
     /// Returns the settings that an operator may change to put a failure right. It leaves out
     /// paths, which may differ between the machines of a fleet.
     pub(super) fn remedies(&self) -> String {
-        let key_id = self.external_account.as_ref().map(|account| &account.key_id);
         serde_json::json!([
             self.directory.path,
             self.email,
             self.ca.is_some(),
             self.profile,
-            key_id
+            self.eab_key_id
         ])
         .to_string()
     }
@@ -88,29 +140,12 @@ impl AcmeSettings {
     }
 }
 
-/// What binds an ACME account to a customer of the CA (RFC 8555, section 7.3.4).
-#[derive(Clone, Debug)]
-pub struct ExternalAccount {
-    /// The identifier that the CA gave.
-    pub key_id: String,
-    /// A file that holds the MAC key that the CA gave, in base64.
-    pub key_file: PathBuf,
-}
-
-impl ExternalAccount {
-    pub(super) fn read_key(&self) -> Result<ExternalAccountKey, AcmeError> {
-        let text = Zeroizing::new(read_text(&self.key_file)?);
-        // CAs give the key in either alphabet, with or without padding.
-        let url_safe = text.trim().trim_end_matches('=').chars().map(|c| match c {
-            '+' => '-',
-            '/' => '_',
-            other => other,
-        });
-        let url_safe = Zeroizing::new(url_safe.collect::<String>());
-        match BASE64_URL_SAFE_NO_PAD.decode(&*url_safe).map(Zeroizing::new) {
-            Ok(key) if !key.is_empty() => Ok(ExternalAccountKey::new(self.key_id.clone(), &key)),
-            _ => Err(AcmeError::BadExternalKey(self.key_file.clone())),
-        }
+fn domain(typed: &str) -> Result<String, Failure> {
+    match typed.parse() {
+        Ok(Host::Name(name)) => Ok(name),
+        _ => Err(Failure::usage(format_args!(
+            "domain {typed:?} is not a DNS name; wildcards cannot be proven this way"
+        ))),
     }
 }
 

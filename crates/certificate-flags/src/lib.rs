@@ -1,12 +1,12 @@
-//! The flags for certificates.
+//! The flags for certificates, which the proxy and the target share.
 
 use std::path::{Path, PathBuf};
 
-use oblique_service::config::{ConfigPath, replace_unless_empty};
+use oblique_credentials::FleetSettings;
+use oblique_credentials::acme::AcmeSettings;
+use oblique_server::{KeySetting, TlsSettings};
+use oblique_service::config::{ConfigPath, replace_if_given};
 use oblique_upstream::ServerUrl;
-
-use super::acme::AcmeTable;
-use crate::config::tls::{KeySetting, TlsTable};
 
 /// The flags for certificates.
 #[derive(Clone, Debug, clap::Args)]
@@ -41,28 +41,35 @@ pub struct CertificateFlags {
 }
 
 impl CertificateFlags {
-    /// Lays the flags over a config.
+    /// Lays the flags over a config. A flag also displaces the config's other ways to do its job.
     pub fn apply(
         &self,
-        acme: &mut AcmeTable,
-        tls: &mut TlsTable,
+        acme: &mut AcmeSettings,
+        tls: &mut TlsSettings,
+        fleet: &mut Option<FleetSettings>,
         state_dir: &mut Option<ConfigPath>,
     ) {
-        replace_unless_empty(&mut acme.domains, &self.domain);
-        replace_if_given(&mut acme.directory, self.acme_directory.clone());
-        replace_if_given(&mut acme.ca, self.acme_ca.clone().map(ConfigPath));
-        replace_if_given(&mut acme.profile, self.acme_profile.clone());
-        replace_if_given(&mut acme.eab_key_id, self.acme_eab_key_id.clone());
-        replace_if_given(&mut acme.eab_key, self.acme_eab_key.clone().map(ConfigPath));
-        replace_if_given(&mut tls.certificate, self.certificate.clone().map(ConfigPath));
-        let key = self.key.as_deref().map(|key| KeySetting::new(key, Path::new("")));
-        replace_if_given(&mut tls.key, key);
-        replace_if_given(state_dir, self.state_dir.clone().map(ConfigPath));
-    }
-}
-
-fn replace_if_given<T>(setting: &mut Option<T>, flag: Option<T>) {
-    if flag.is_some() {
-        *setting = flag;
+        if !self.domain.is_empty() {
+            acme.domains.clone_from(&self.domain);
+            (tls.certificate, tls.key) = (None, None);
+        }
+        if let Some(certificate) = &self.certificate {
+            tls.certificate = Some(ConfigPath(certificate.clone()));
+            acme.domains.clear();
+        }
+        if let Some(key) = &self.key {
+            tls.key = Some(KeySetting::new(key, Path::new("")));
+            if let Some(fleet) = fleet {
+                fleet.keys.tls = None;
+            }
+        }
+        if let Some(directory) = &self.acme_directory {
+            acme.directory = directory.clone();
+        }
+        replace_if_given(&mut acme.ca, &self.acme_ca);
+        replace_if_given(&mut acme.profile, &self.acme_profile);
+        replace_if_given(&mut acme.eab_key_id, &self.acme_eab_key_id);
+        replace_if_given(&mut acme.eab_key, &self.acme_eab_key);
+        replace_if_given(state_dir, &self.state_dir.clone().map(ConfigPath));
     }
 }

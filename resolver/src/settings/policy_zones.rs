@@ -1,12 +1,35 @@
 //! `resolver.policy-zones`: a file, or a list whose items are files or tables.
 
 use std::fmt;
+use std::path::PathBuf;
 
-use oblique_resolver::{BlockReason, PolicyZoneSettings};
-use oblique_service::config::ConfigPath;
+use oblique_service::config::path;
 use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+
+/// A response policy zone.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PolicyZoneSettings {
+    /// Its master file.
+    #[serde(deserialize_with = "path")]
+    pub file: PathBuf,
+    /// What its answers tell the client.
+    #[serde(default)]
+    pub reason: BlockReason,
+}
+
+/// Why names are blocked, as the Extended DNS Error says it.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BlockReason {
+    /// By the operator's own choice: code 15.
+    #[default]
+    Blocked,
+    /// Because somebody else, such as a court, requires it: code 16.
+    Censored,
+}
 
 pub(super) fn policy_zones<'de, D: Deserializer<'de>>(
     deserializer: D,
@@ -16,21 +39,6 @@ pub(super) fn policy_zones<'de, D: Deserializer<'de>>(
 
 /// An untagged enum would do the same, but would hide which key of a table is wrong.
 struct Zones(Vec<PolicyZoneSettings>);
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct ZoneTable {
-    file: ConfigPath,
-    #[serde(default, with = "Reason")]
-    reason: BlockReason,
-}
-
-#[derive(Deserialize)]
-#[serde(remote = "BlockReason", rename_all = "lowercase")]
-enum Reason {
-    Blocked,
-    Censored,
-}
 
 impl<'de> Deserialize<'de> for Zones {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -46,13 +54,12 @@ impl<'de> Visitor<'de> for Zones {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
-        let ConfigPath(file) = ConfigPath::deserialize(StrDeserializer::new(text))?;
+        let file = path(StrDeserializer::new(text))?;
         Ok(Self(vec![PolicyZoneSettings { file, reason: BlockReason::default() }]))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Self, A::Error> {
-        let ZoneTable { file, reason } = ZoneTable::deserialize(MapAccessDeserializer::new(table))?;
-        Ok(Self(vec![PolicyZoneSettings { file: file.0, reason }]))
+        Ok(Self(vec![PolicyZoneSettings::deserialize(MapAccessDeserializer::new(table))?]))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {

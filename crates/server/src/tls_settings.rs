@@ -1,4 +1,4 @@
-//! `[tls]`.
+//! `[tls]`: the certificates that listeners show.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -14,25 +14,28 @@ use zeroize::Zeroizing;
 /// The `[tls]` table.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct TlsTable {
+pub struct TlsSettings {
     /// The PEM certificate chain, with the server's own first.
     pub certificate: Option<ConfigPath>,
     /// Its private key.
     pub key: Option<KeySetting>,
     /// How many signatures a hardware token is asked for at once.
-    pub(super) token_sessions: Option<usize>,
-    pub(super) extra: Vec<ExtraTable>,
+    pub token_sessions: Option<usize>,
+    /// Certificates for other names.
+    pub extra: Vec<ExtraCertificate>,
 }
 
 /// A `[[tls.extra]]` table.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct ExtraTable {
-    pub(super) certificate: ConfigPath,
-    pub(super) key: KeySetting,
+pub struct ExtraCertificate {
+    /// The PEM certificate chain.
+    pub certificate: ConfigPath,
+    /// Its private key.
+    pub key: KeySetting,
 }
 
-impl TlsTable {
+impl TlsSettings {
     /// Reads and checks the main certificate, for a daemon whose keys are all in files.
     pub fn load(&self) -> Result<Arc<CertificateWatch>, Failure> {
         load_files(self.required_certificate()?, self.required_key()?)
@@ -43,13 +46,15 @@ impl TlsTable {
         self.extra.iter().map(|extra| load_files(&extra.certificate, &extra.key)).collect()
     }
 
-    pub(super) fn required_certificate(&self) -> Result<&Path, Failure> {
+    /// Returns the main certificate's file, or says how to give one.
+    pub fn required_certificate(&self) -> Result<&Path, Failure> {
         self.certificate.as_deref().ok_or_else(|| {
             Failure::usage("no certificate: give --domain or --certificate, or set one under [tls]")
         })
     }
 
-    pub(super) fn required_key(&self) -> Result<&KeySetting, Failure> {
+    /// Returns its key, likewise.
+    pub fn required_key(&self) -> Result<&KeySetting, Failure> {
         let missing = || Failure::usage("no private key: give --key, or set it under [tls]");
         self.key.as_ref().ok_or_else(missing)
     }

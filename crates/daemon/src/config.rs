@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use oblique_service::config::ConfigPath;
 use oblique_service::{LogFormat, Span};
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use crate::LogLevel;
@@ -19,6 +20,7 @@ pub struct ServiceTable {
     /// Where `oblique ctl` reaches the daemon.
     pub control_socket: ControlSocket,
     /// Threads that serve; one a core by default.
+    #[serde(deserialize_with = "workers")]
     pub workers: Option<NonZeroU16>,
     /// How much is logged.
     pub log_level: LogLevel,
@@ -44,6 +46,14 @@ impl Default for ServiceTable {
             user: None,
             connection_log: None,
         }
+    }
+}
+
+/// Each worker is a thread, and the runtime panics if it cannot have one.
+fn workers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<NonZeroU16>, D::Error> {
+    match NonZeroU16::deserialize(deserializer)? {
+        count if count.get() <= 1024 => Ok(Some(count)),
+        _ => Err(D::Error::custom("there can be at most 1024 workers")),
     }
 }
 

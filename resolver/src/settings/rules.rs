@@ -1,0 +1,80 @@
+//! Rules, which send a zone to servers of its own.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use oblique_service::config::one_or_many;
+use oblique_service::{Context, Failure};
+use oblique_upstream::{Host, Scheme, ServerUrl};
+use oblique_wire::Name;
+use serde::Deserialize;
+
+use crate::source::Source;
+
+/// Sends one zone to resolvers, or straight to its own servers. It applies to every link of an
+/// alias chain.
+#[derive(Clone)]
+pub struct Rule {
+    /// The names that it takes.
+    pub zone: Name,
+    /// Who is asked about them.
+    pub upstream: RuleUpstream,
+    /// Whether they are validated. Usually not, since the public tree proves that a private zone
+    /// does not exist.
+    pub validate: bool,
+}
+
+/// Who is asked about a rule's zone.
+#[derive(Clone)]
+pub enum RuleUpstream {
+    /// Other resolvers.
+    Forward(Arc<dyn Source>),
+    /// The zone's own servers.
+    Stub(Vec<SocketAddr>),
+}
+
+/// One of the target's `[[resolver.rule]]` tables, or of the stub's `[[rule]]` tables.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct RuleSettings {
+    /// The names that it takes.
+    pub zone: Name,
+    /// The resolvers that they are sent to.
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub forward: Vec<ServerUrl>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    stub: Vec<ServerUrl>,
+    #[serde(default)]
+    validate: bool,
+}
+
+impl RuleSettings {
+    /// Checks the tables. `forwarder` makes the source for a list of resolvers.
+    pub fn connect(
+        tables: &[Self],
+        forwarder: impl Fn(&[ServerUrl]) -> Arc<dyn Source>,
+    ) -> Result<Vec<Rule>, Failure> {
+        let rule = |(number, table): (usize, &Self)| {
+            let upstream = table.upstream(&forwarder).context(format_args!("rule {number}"))?;
+            Ok(Rule { zone: table.zone.clone(), upstream, validate: table.validate })
+        };
+        (1..).zip(tables).map(rule).collect()
+    }
+
+    fn upstream(
+        &self,
+        forwarder: impl Fn(&[ServerUrl]) -> Arc<dyn Source>,
+    ) -> Result<RuleUpstream, Failure> {
+        if self.forward.is_empty() == self.stub.is_empty() {
+            return Err(Failure::new("give either `forward` or `stub`"));
+        }
+        if self.stub.is_empty() {
+            return Ok(RuleUpstream::Forward(forwarder(&self.forward)));
+        }
+        let address = |url: &ServerUrl| match (url.scheme, &url.host) {
+            (Scheme::Udp, Host::Address(address)) => Ok(SocketAddr::new(*address, url.port)),
+            _ => Err(Failure::new("`stub` takes IP[:PORT]")),
+        };
+        self.stub.iter().map(address).collect::<Result<_, _>>().map(RuleUpstream::Stub)
+    }
+}
