@@ -14,7 +14,6 @@ mod certificate;
 mod config;
 mod control;
 mod daemon;
-mod deadline;
 mod doctor;
 mod live;
 mod local;

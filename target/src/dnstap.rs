@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use oblique_dnstap::{Destination, Exchange, Protocol, Settings, Tap};
+use oblique_dnstap::{Destination, Exchange, Settings, SocketProtocol, Tap};
 use oblique_server::{Asked, Transport};
 use oblique_service::Failure;
 use oblique_service::config::ConfigPath;
@@ -35,12 +35,12 @@ pub(crate) fn record(tap: &Tap, asked: &Asked, reply: &[u8]) {
     let mut query = asked.query.question.to_query(style);
     Header { counts: [1, 0, 0, style.edns.into()], ..asked.query.header }.write_over(&mut query);
     let protocol = match asked.transport {
-        Transport::Udp => Protocol::Udp,
-        Transport::Tcp => Protocol::Tcp,
-        Transport::Dot => Protocol::Dot,
-        Transport::Doq => Protocol::Doq,
+        Transport::Udp => SocketProtocol::Udp,
+        Transport::Tcp => SocketProtocol::Tcp,
+        Transport::Dot => SocketProtocol::Dot,
+        Transport::Doq => SocketProtocol::Doq,
         // dnstap has no number for ODoH or HTTP/3.
-        _ => Protocol::Doh,
+        _ => SocketProtocol::Doh,
     };
     tap.record(&Exchange {
         client: asked.client,

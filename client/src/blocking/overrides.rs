@@ -2,15 +2,12 @@
 
 use std::time::Duration;
 
+use oblique_service::{Rule, Rules};
 use oblique_wire::Name;
-use parking_lot::Mutex;
 
-use crate::deadline::Deadline;
-
-#[derive(Default)]
 pub(crate) struct Overrides {
-    pause: Mutex<Option<Deadline>>,
-    allowed: Mutex<Vec<(Name, Deadline)>>,
+    pause: Rules<()>,
+    allowed: Rules<Name>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -20,33 +17,33 @@ pub(crate) struct TooManyAllowed;
 impl Overrides {
     /// Stops all blocking. A duration of zero resumes it.
     pub(crate) fn pause(&self, duration: Duration) {
-        *self.pause.lock() = Some(Deadline::after(duration));
+        // There is one key, so there is always room.
+        let _ = self.pause.add([Rule::lasting((), (), duration)]);
     }
 
     pub(crate) fn paused_for(&self) -> Option<Duration> {
-        self.pause.lock().as_ref()?.remaining()
+        self.pause.get(&())?.end?.remaining()
     }
 
     /// Allows a name and all below it. A duration of zero takes that back.
     pub(crate) fn allow(&self, name: Name, duration: Duration) -> Result<(), TooManyAllowed> {
-        let mut allowed = self.allowed.lock();
-        allowed.retain(|(other, deadline)| *other != name && deadline.remaining().is_some());
-        if allowed.len() >= MAX_ALLOWED {
-            return Err(TooManyAllowed);
-        }
-        allowed.push((name, Deadline::after(duration)));
-        Ok(())
+        self.allowed.add([Rule::lasting(name, (), duration)]).map_err(|_| TooManyAllowed)
     }
 
     pub(crate) fn allowed(&self) -> Vec<(Name, Duration)> {
-        let allowed = self.allowed.lock();
-        allowed.iter().filter_map(|(name, end)| Some((name.clone(), end.remaining()?))).collect()
+        let mut rules = self.allowed.list();
+        rules.sort_by(|a, b| a.key.canonical_cmp(&b.key));
+        rules.into_iter().filter_map(|rule| Some((rule.key, rule.end?.remaining()?))).collect()
     }
 
     pub(crate) fn allowed_for(&self, name: &Name) -> Option<Duration> {
-        let allowed = self.allowed.lock();
-        let covering = allowed.iter().filter(|(zone, _)| name.is_within(zone));
-        covering.filter_map(|(_, deadline)| deadline.remaining()).max()
+        name.suffixes().filter_map(|zone| self.allowed.get(zone)?.end?.remaining()).max()
+    }
+}
+
+impl Default for Overrides {
+    fn default() -> Self {
+        Self { pause: Rules::new(1), allowed: Rules::new(MAX_ALLOWED) }
     }
 }
 

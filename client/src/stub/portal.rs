@@ -4,10 +4,9 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use oblique_service::Deadline;
 use parking_lot::Mutex;
 use tokio::time::sleep;
-
-use crate::deadline::Deadline;
 
 #[derive(Default)]
 pub(crate) struct Portal {

@@ -6,8 +6,9 @@
 mod frames;
 mod message;
 mod output;
+pub mod schema;
 mod tap;
 
-pub use message::{Exchange, Protocol};
+pub use message::{Exchange, SocketProtocol};
 pub use output::Destination;
 pub use tap::{Settings, Tap};

@@ -1,16 +1,18 @@
-//! The Protocol Buffers messages of dnstap, with only the fields that we fill in.
+//! How a query and its reply become dnstap messages.
 
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use prost::Message as _;
 
+use crate::schema::{CLIENT_QUERY, CLIENT_RESPONSE, Dnstap, INET, INET6, MESSAGE, Message};
+
 /// A client's query and its reply.
 pub struct Exchange<'a> {
     /// Who asked. It is written only if the settings say so.
     pub client: IpAddr,
     /// What carried the query.
-    pub protocol: Protocol,
+    pub protocol: SocketProtocol,
     /// The query, in wire form.
     pub query: &'a [u8],
     /// The reply, in wire form.
@@ -22,7 +24,7 @@ pub struct Exchange<'a> {
 /// A transport, with its number in dnstap.
 #[derive(Clone, Copy, Debug)]
 #[expect(missing_docs, reason = "the transports' usual names")]
-pub enum Protocol {
+pub enum SocketProtocol {
     Udp = 1,
     Tcp = 2,
     Dot = 3,
@@ -67,43 +69,3 @@ impl Exchange<'_> {
         })
     }
 }
-
-#[derive(Clone, PartialEq, prost::Message)]
-struct Dnstap {
-    #[prost(bytes = "vec", optional, tag = "1")]
-    identity: Option<Vec<u8>>,
-    #[prost(message, optional, tag = "14")]
-    message: Option<Message>,
-    #[prost(int32, required, tag = "15")]
-    kind: i32,
-}
-
-#[derive(Clone, PartialEq, prost::Message)]
-struct Message {
-    #[prost(int32, required, tag = "1")]
-    kind: i32,
-    #[prost(int32, optional, tag = "2")]
-    socket_family: Option<i32>,
-    #[prost(int32, optional, tag = "3")]
-    socket_protocol: Option<i32>,
-    #[prost(bytes = "vec", optional, tag = "4")]
-    query_address: Option<Vec<u8>>,
-    #[prost(uint64, optional, tag = "8")]
-    query_time_sec: Option<u64>,
-    #[prost(fixed32, optional, tag = "9")]
-    query_time_nsec: Option<u32>,
-    #[prost(bytes = "vec", optional, tag = "10")]
-    query_message: Option<Vec<u8>>,
-    #[prost(uint64, optional, tag = "12")]
-    response_time_sec: Option<u64>,
-    #[prost(fixed32, optional, tag = "13")]
-    response_time_nsec: Option<u32>,
-    #[prost(bytes = "vec", optional, tag = "14")]
-    response_message: Option<Vec<u8>>,
-}
-
-const MESSAGE: i32 = 1;
-const CLIENT_QUERY: i32 = 5;
-const CLIENT_RESPONSE: i32 = 6;
-const INET: i32 = 1;
-const INET6: i32 = 2;

@@ -146,7 +146,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Protocol;
+    use crate::SocketProtocol;
 
     #[tokio::test]
     async fn without_a_reader_dnstap_buffers_8_mib_and_counts_the_rest() {
@@ -160,7 +160,7 @@ mod tests {
             let client = [192, 0, 2, 1].into();
             tap.record(&Exchange {
                 client,
-                protocol: Protocol::Tcp,
+                protocol: SocketProtocol::Tcp,
                 query: &[],
                 reply: &reply,
                 took: Duration::ZERO,

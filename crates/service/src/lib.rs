@@ -6,6 +6,7 @@
 //! [`Handover`].
 
 pub mod config;
+mod deadline;
 mod failure;
 pub mod files;
 mod handover;
@@ -15,7 +16,9 @@ pub mod metrics;
 pub mod platform;
 mod process;
 mod restart;
+mod rules;
 mod runtime;
+mod sampler;
 mod shutdown;
 pub mod sockets;
 mod status;
@@ -23,6 +26,7 @@ mod text;
 mod units;
 mod user;
 
+pub use deadline::Deadline;
 pub use failure::{Context, Failure, finish, print};
 pub use files::FileError;
 pub use handover::{Handover, Transferable};
@@ -30,7 +34,9 @@ pub use lines::{Line, LineError, Lines};
 pub use log::{LogFormat, Throttle, set_log_level, start_logging};
 pub use platform::{memory_limit, resident_memory};
 pub use restart::Restart;
+pub use rules::{Rule, Rules, TooManyRules};
 pub use runtime::{raise_descriptor_limit, runtime};
+pub use sampler::Sampler;
 pub use shutdown::{Shutdown, StopSignals};
 pub use status::{Problem, Severity, Status};
 pub use text::{nearest, printable, read_text};

@@ -6,6 +6,7 @@
 use std::io::{self, BufRead, ErrorKind};
 use std::net::IpAddr;
 
+use oblique_dnstap::schema::{AUTH_QUERY, CLIENT_QUERY, Dnstap, Message};
 use prost::Message as _;
 
 use super::entry::{CUT_SHORT, NOT_QUERIES, Origin, Sink};
@@ -54,7 +55,7 @@ fn take_frame(frame: &[u8], sink: &mut Sink<'_>) -> Result<(), Problem> {
     let dnstap = Dnstap::decode(frame).map_err(|error| Problem::damaged("dnstap", error))?;
     match &dnstap.message {
         Some(message) if [CLIENT_QUERY, AUTH_QUERY].contains(&message.kind) => {
-            sink.message(message.query_message(), || message.origin())
+            sink.message(message.query_message(), || origin(message))
         }
         _ => {
             sink.leave_out(NOT_QUERIES);
@@ -63,49 +64,20 @@ fn take_frame(frame: &[u8], sink: &mut Sink<'_>) -> Result<(), Problem> {
     }
 }
 
-/// The fields of `dnstap.proto` that are used here.
-#[derive(prost::Message)]
-struct Dnstap {
-    #[prost(message, optional, tag = "14")]
-    message: Option<Message>,
+fn origin(message: &Message) -> Result<Origin, Problem> {
+    let seconds =
+        message.query_time_sec.filter(|seconds| *seconds < 1 << 40).ok_or(Problem::NoTime)?;
+    let time_us = seconds * 1_000_000 + u64::from(message.query_time_nsec() / 1000);
+    let bytes = message.query_address();
+    let address = <[u8; 4]>::try_from(bytes)
+        .map(IpAddr::from)
+        .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
+        .map_err(|_| Problem::NoClient)?;
+    let has_connection = !DATAGRAM_PROTOCOLS.contains(&message.socket_protocol());
+    let port = message.query_port.filter(|_| has_connection).map(|port| port as u16);
+    Ok(Origin::new(time_us, address, port))
 }
 
-#[derive(prost::Message)]
-struct Message {
-    #[prost(int32, tag = "1")]
-    kind: i32,
-    #[prost(int32, optional, tag = "3")]
-    socket_protocol: Option<i32>,
-    #[prost(bytes = "vec", optional, tag = "4")]
-    query_address: Option<Vec<u8>>,
-    #[prost(uint32, optional, tag = "6")]
-    query_port: Option<u32>,
-    #[prost(uint64, optional, tag = "8")]
-    query_time_sec: Option<u64>,
-    #[prost(fixed32, optional, tag = "9")]
-    query_time_nsec: Option<u32>,
-    #[prost(bytes = "vec", optional, tag = "10")]
-    query_message: Option<Vec<u8>>,
-}
-
-impl Message {
-    fn origin(&self) -> Result<Origin, Problem> {
-        let seconds =
-            self.query_time_sec.filter(|seconds| *seconds < 1 << 40).ok_or(Problem::NoTime)?;
-        let time_us = seconds * 1_000_000 + u64::from(self.query_time_nsec() / 1000);
-        let bytes = self.query_address();
-        let address = <[u8; 4]>::try_from(bytes)
-            .map(IpAddr::from)
-            .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
-            .map_err(|_| Problem::NoClient)?;
-        let has_connection = !DATAGRAM_PROTOCOLS.contains(&self.socket_protocol());
-        let port = self.query_port.filter(|_| has_connection).map(|port| port as u16);
-        Ok(Origin::new(time_us, address, port))
-    }
-}
-
-const AUTH_QUERY: i32 = 1;
-const CLIENT_QUERY: i32 = 5;
 /// None given, UDP, and DNSCrypt over UDP.
 const DATAGRAM_PROTOCOLS: [i32; 3] = [0, 1, 5];
 const MAX_FRAME: usize = 1 << 20;

@@ -4,10 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::Duration;
 
+use oblique_service::Rules;
 use oblique_wire::{Name, RecordType};
-use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
 
 use super::entry_points::EntryPoints;
 use super::keys::{DIGEST_SHA256, Dnskey, Ds, RSA_SHA256, is_supported};
@@ -21,8 +20,8 @@ pub(crate) struct Anchors {
     trusted: HashMap<Name, TrustAnchor>,
     /// Negative anchors (RFC 7646) from the settings.
     negative: HashSet<Name>,
-    /// Those that the operator's commands have added, and when each ends.
-    temporary: RwLock<HashMap<Name, Instant>>,
+    /// Those that the operator's commands have added.
+    pub(crate) temporary: Rules<Name>,
     /// Zones that are not part of the public tree. A trust anchor at one overrides this.
     private: HashSet<Name>,
 }
@@ -65,15 +64,15 @@ impl Anchors {
             validates: settings.validate,
             trusted,
             negative: settings.negative_anchors.iter().cloned().collect(),
-            temporary: RwLock::default(),
+            temporary: Rules::new(MAX_TEMPORARY),
             private,
         })
     }
 
     pub(crate) fn coverage(&self, name: &Name) -> Coverage<'_> {
-        let temporary = self.temporary.read();
+        let has_temporary = !self.temporary.is_empty();
         for zone in name.suffixes() {
-            if temporary.contains_key(zone) {
+            if has_temporary && self.temporary.get(zone).is_some() {
                 return Coverage::NegativeAnchor;
             }
             if let Some(zone) = self.negative.get(zone) {
@@ -101,38 +100,18 @@ impl Anchors {
         self.trusted.values()
     }
 
-    /// Adds a negative anchor. The caller calls [`Self::expire_negative`] at `expiry`.
-    pub(crate) fn add_negative(&self, zone: Name, expiry: Instant) -> Result<(), ControlError> {
-        let mut temporary = self.temporary.write();
-        if temporary.len() >= MAX_TEMPORARY && !temporary.contains_key(&zone) {
-            return Err(ControlError::TooMany);
-        }
-        temporary.insert(zone, expiry);
-        Ok(())
-    }
-
     pub(crate) fn remove_negative(&self, zone: &Name) -> Result<(), ControlError> {
-        match self.temporary.write().remove(zone) {
-            Some(_) => Ok(()),
-            None if self.negative.contains(zone) => Err(ControlError::Configured),
-            None => Err(ControlError::NotListed),
+        match self.temporary.remove(zone) {
+            true => Ok(()),
+            false if self.negative.contains(zone) => Err(ControlError::Configured),
+            false => Err(ControlError::NotListed),
         }
-    }
-
-    /// Removes a negative anchor unless it has been renewed, and returns whether it did.
-    pub(crate) fn expire_negative(&self, zone: &Name) -> bool {
-        let mut temporary = self.temporary.write();
-        let is_due = temporary.get(zone).is_some_and(|expiry| *expiry <= Instant::now());
-        is_due && temporary.remove(zone).is_some()
     }
 
     pub(crate) fn negative_anchors(&self) -> Vec<NegativeAnchor> {
-        let now = Instant::now();
         let anchor = |zone: &Name, time_left| NegativeAnchor { zone: zone.clone(), time_left };
         let mut list: Vec<_> = self.negative.iter().map(|zone| anchor(zone, None)).collect();
-        list.extend(
-            self.temporary.read().iter().map(|(zone, expiry)| anchor(zone, Some(*expiry - now))),
-        );
+        list.extend(self.temporary.list().iter().map(|rule| anchor(&rule.key, rule.time_left())));
         list.sort_by(|a, b| a.zone.canonical_cmp(&b.zone));
         list
     }

@@ -2,6 +2,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use oblique_net::Bucket;
+use oblique_service::{Rule, Rules};
 use oblique_wire::Name;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -12,20 +13,11 @@ use crate::lookup::LookupError;
 use crate::metrics::METRICS;
 
 /// Caps how many cache misses a second are looked up in some zones, as in a flood of random names.
-#[derive(Default)]
-pub(crate) struct MissLimits(Mutex<Limits>);
-
-#[derive(Default)]
-struct Limits {
-    configured: HashMap<Name, Limit>,
+pub(crate) struct MissLimits {
+    configured: HashMap<Name, u32>,
     /// These come from the operator's commands, and override the configured ones.
-    temporary: HashMap<Name, Limit>,
-}
-
-struct Limit {
-    per_second: u32,
-    bucket: Bucket,
-    expiry: Option<Instant>,
+    temporary: Rules<Name, u32>,
+    buckets: Mutex<HashMap<Name, Bucket>>,
 }
 
 /// A zone's limit, as it is listed.
@@ -41,84 +33,63 @@ pub struct MissLimit {
 
 impl MissLimits {
     pub(crate) fn new(configured: &[(Name, u32)]) -> Self {
-        let limit =
-            |(zone, per_second): &(Name, u32)| (zone.clone(), Limit::new(*per_second, None));
-        Self(Mutex::new(Limits {
-            configured: configured.iter().map(limit).collect(),
-            ..Limits::default()
-        }))
+        let configured = configured.iter().cloned().collect();
+        Self { configured, temporary: Rules::new(MAX_TEMPORARY), buckets: Mutex::default() }
     }
 
     /// Charges one lookup of `name` to the closest zone that has a limit.
     pub(crate) fn admit(&self, name: &Name) -> Result<(), LookupError> {
-        let Limits { configured, temporary } = &mut *self.0.lock();
-        if configured.is_empty() && temporary.is_empty() {
+        if self.configured.is_empty() && self.temporary.is_empty() {
             return Ok(());
         }
-        let now = Instant::now();
-        for zone in name.ancestors() {
-            let running = temporary.get_mut(&zone).filter(|limit| limit.holds_at(now));
-            let Some(limit) = running.or_else(|| configured.get_mut(&zone)) else { continue };
-            if limit.bucket.take(now) {
-                break;
-            }
-            METRICS.limited_lookups.inc();
-            return Err(LookupError::OverLimit(zone));
+        let closest = name.ancestors().find_map(|zone| Some((self.rate(&zone)?, zone)));
+        let Some((rate, zone)) = closest else { return Ok(()) };
+        let (now, mut buckets) = (Instant::now(), self.buckets.lock());
+        let bucket = buckets.entry(zone.clone()).or_insert_with(|| Bucket::for_rate(rate, now));
+        if bucket.at_rate(rate).take(now) {
+            return Ok(());
         }
-        Ok(())
+        METRICS.limited_lookups.inc();
+        Err(LookupError::OverLimit(zone))
     }
 
-    pub(crate) fn add(
-        &self,
-        zone: Name,
-        per_second: u32,
-        duration: Duration,
-    ) -> Result<(), ControlError> {
-        let mut limits = self.unexpired();
-        if limits.temporary.len() >= MAX_TEMPORARY && !limits.temporary.contains_key(&zone) {
-            return Err(ControlError::TooMany);
-        }
-        limits.temporary.insert(zone, Limit::new(per_second, Some(Instant::now() + duration)));
-        Ok(())
+    pub(crate) fn add(&self, rule: Rule<Name, u32>) -> Result<(), ControlError> {
+        self.buckets.lock().retain(|zone, _| *zone != rule.key && self.rate(zone).is_some());
+        self.temporary.add([rule]).map_err(|_| ControlError::TooMany)
     }
 
     pub(crate) fn remove(&self, zone: &Name) -> Result<(), ControlError> {
-        let mut limits = self.unexpired();
-        match limits.temporary.remove(zone) {
-            Some(_) => Ok(()),
-            None if limits.configured.contains_key(zone) => Err(ControlError::Configured),
-            None => Err(ControlError::NotListed),
+        match self.temporary.remove(zone) {
+            true => Ok(()),
+            false if self.configured.contains_key(zone) => Err(ControlError::Configured),
+            false => Err(ControlError::NotListed),
         }
     }
 
     /// The limits that are in force.
     pub(crate) fn list(&self) -> Vec<MissLimit> {
-        let limits = self.unexpired();
         let configured =
-            limits.configured.iter().filter(|(zone, _)| !limits.temporary.contains_key(*zone));
-        let describe = |(zone, limit): (&Name, &Limit)| MissLimit {
-            zone: zone.clone(),
-            per_second: limit.per_second,
-            time_left: limit.expiry.map(|expiry| expiry - Instant::now()),
+            self.configured.iter().filter(|(zone, _)| self.temporary.get(*zone).is_none());
+        let all =
+            configured.map(|(zone, rate)| Rule { key: zone.clone(), value: *rate, end: None });
+        let describe = |rule: Rule<Name, u32>| MissLimit {
+            time_left: rule.time_left(),
+            zone: rule.key,
+            per_second: rule.value,
         };
-        let mut list: Vec<_> = configured.chain(&limits.temporary).map(describe).collect();
+        let mut list: Vec<_> = all.chain(self.temporary.list()).map(describe).collect();
         list.sort_by(|a, b| a.zone.canonical_cmp(&b.zone));
         list
     }
 
-    fn unexpired(&self) -> parking_lot::MutexGuard<'_, Limits> {
-        let mut limits = self.0.lock();
-        limits.temporary.retain(|_, limit| limit.holds_at(Instant::now()));
-        limits
+    fn rate(&self, zone: &Name) -> Option<u32> {
+        let temporary = self.temporary.get(zone).map(|rule| rule.value);
+        temporary.or_else(|| self.configured.get(zone).copied())
     }
 }
 
-impl Limit {
-    fn new(per_second: u32, expiry: Option<Instant>) -> Self {
-        Self { per_second, bucket: Bucket::for_rate(per_second, Instant::now()), expiry }
-    }
-
-    fn holds_at(&self, now: Instant) -> bool {
-        self.expiry.is_none_or(|expiry| expiry > now)
+impl Default for MissLimits {
+    fn default() -> Self {
+        Self::new(&[])
     }
 }

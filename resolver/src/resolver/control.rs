@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oblique_service::Span;
+use oblique_service::{Rule, Span};
 use oblique_wire::{Answer, Name, Question};
-use tokio::time::{Instant, sleep_until};
 
 use super::front::{Resolver, refuse_unsupported};
 use super::top_zones::ZoneCount;
@@ -36,7 +35,7 @@ impl Resolver {
     /// Stops validating `zone` for `duration` (RFC 7646), with effect at once.
     pub fn add_negative_anchor(&self, zone: &Name, duration: Duration) -> Result<(), ControlError> {
         check_duration(duration)?;
-        self.start_negative_anchor(zone.clone(), duration)?;
+        self.start_negative_anchor(Rule::lasting(zone.clone(), (), duration))?;
         tracing::warn!(%zone, duration = %Span(duration), "the operator has added a negative trust anchor");
         self.flush(&Flush::zone(zone.clone()));
         Ok(())
@@ -63,7 +62,7 @@ impl Resolver {
         duration: Duration,
     ) -> Result<(), ControlError> {
         check_duration(duration)?;
-        self.0.engine.chaser.limits.add(zone.clone(), per_second, duration)?;
+        self.0.engine.chaser.limits.add(Rule::lasting(zone.clone(), per_second, duration))?;
         tracing::info!(%zone, per_second, duration = %Span(duration), "the operator has limited a zone");
         Ok(())
     }
@@ -85,19 +84,16 @@ impl Resolver {
         self.0.sampler.sample(duration).await
     }
 
-    pub(super) fn start_negative_anchor(
-        &self,
-        zone: Name,
-        duration: Duration,
-    ) -> Result<(), ControlError> {
-        let expiry = Instant::now() + duration;
-        self.anchors().add_negative(zone.clone(), expiry)?;
+    pub(super) fn start_negative_anchor(&self, rule: Rule<Name>) -> Result<(), ControlError> {
+        self.anchors().temporary.add([rule.clone()]).map_err(|_| ControlError::TooMany)?;
+        let Rule { key: zone, end: Some(end), .. } = rule else { return Ok(()) };
         let resolver = Arc::downgrade(&self.0);
         tokio::spawn(async move {
-            sleep_until(expiry).await;
+            end.passed().await;
             let Some(resolver) = resolver.upgrade().map(Self) else { return };
-            if resolver.anchors().expire_negative(&zone) {
-                tracing::info!(%zone, "a negative trust anchor has expired");
+            // It may have been renewed.
+            if resolver.anchors().temporary.get(&zone).is_none() {
+                tracing::info!(%zone, "a negative trust anchor's time is up");
                 resolver.flush(&Flush::zone(zone));
             }
         });

@@ -6,7 +6,7 @@
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::sync::Arc;
 
-use oblique_service::Transferable;
+use oblique_service::{Rule, Transferable};
 use oblique_wire::{Answer, Question};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -65,10 +65,10 @@ impl Resolver {
         }
         // These cannot be too many, since they fitted the old resolver.
         for NegativeAnchor { zone, time_left } in state.negative_anchors {
-            let _ = time_left.map(|duration| self.start_negative_anchor(zone, duration));
+            let _ = time_left.map(|left| self.start_negative_anchor(Rule::lasting(zone, (), left)));
         }
         for MissLimit { zone, per_second, time_left } in state.limits {
-            let _ = time_left.map(|duration| chaser.limits.add(zone, per_second, duration));
+            let _ = time_left.map(|left| chaser.limits.add(Rule::lasting(zone, per_second, left)));
         }
     }
 }

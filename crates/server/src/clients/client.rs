@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
 
-use super::sampler::Sampler;
+use super::sampler::ClientSampler;
 use super::sources::{Source, Sources};
 use super::{DenyList, Event};
 use crate::metrics::{Refusal, count_refusal};
@@ -17,7 +17,7 @@ use crate::settings::Limits;
 /// What one server knows of all its clients.
 pub(crate) struct Clients {
     pub(crate) deny_list: DenyList,
-    pub(crate) sampler: Sampler,
+    pub(crate) sampler: ClientSampler,
     pub(crate) scheduler: Scheduler,
     pub(crate) in_flight: InFlight,
     sources: Sources,
@@ -48,7 +48,7 @@ impl Clients {
     pub(crate) fn new(limits: &Limits) -> Self {
         Self {
             deny_list: DenyList::new(&limits.deny),
-            sampler: Sampler::default(),
+            sampler: ClientSampler::default(),
             scheduler: Scheduler::new(limits.max_lag),
             in_flight: InFlight::default(),
             sources: Sources::new(MAX_SOURCES),

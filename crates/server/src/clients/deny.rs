@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::net::IpAddr;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use ipnet::IpNet;
 use oblique_net::Networks;
-use oblique_service::{Transferable, unix_time};
+use oblique_service::{Deadline, Rule, Rules, Transferable, unix_time};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 /// The denied networks.
 pub struct DenyList {
-    rules: Mutex<Rules>,
+    configured: Mutex<Vec<IpNet>>,
+    temporary: Rules<IpNet>,
     /// Every rule's network, merged and sorted, so that a lookup is one binary search.
     merged: ArcSwap<Vec<IpNet>>,
 }
@@ -27,51 +29,36 @@ pub struct Denial {
     pub expires: Option<u64>,
 }
 
-#[derive(Default)]
-struct Rules {
-    configured: Vec<IpNet>,
-    /// Each with the time at which it ends.
-    temporary: BTreeMap<IpNet, u64>,
-}
-
 impl DenyList {
     /// How many networks the operator may add at run time.
     pub const MAX_TEMPORARY: usize = 10_000;
 
     pub(crate) fn new(configured: &Networks) -> Self {
-        let list = Self { rules: Mutex::default(), merged: ArcSwap::default() };
+        let temporary = Rules::new(Self::MAX_TEMPORARY);
+        let list = Self { configured: Mutex::default(), temporary, merged: ArcSwap::default() };
         list.set_configured(configured);
         list
     }
 
     /// Returns every rule, those of the config first.
     pub fn list(&self) -> Vec<Denial> {
-        let rules = self.rules.lock();
-        let configured = rules.configured.iter().map(|&prefix| Denial { prefix, expires: None });
-        let temporary =
-            rules.temporary.iter().map(|(&prefix, &end)| Denial { prefix, expires: Some(end) });
-        configured.chain(temporary).collect()
+        let configured = self.configured.lock().clone().into_iter().map(|prefix| (prefix, None));
+        let all = configured.chain(self.temporary());
+        all.map(|(prefix, expires)| Denial { prefix, expires }).collect()
     }
 
     /// Removes a network that was added at run time, and returns whether there was one.
     pub fn remove(&self, prefix: IpNet) -> bool {
-        self.change(|rules| rules.temporary.remove(&prefix.trunc()).is_some())
+        self.change(|_| self.temporary.remove(&prefix.trunc()))
     }
 
     /// Denies a network until `expires`, and returns whether there was room for it.
     pub(crate) fn add(&self, prefix: IpNet, expires: u64) -> bool {
-        let prefix = prefix.trunc();
-        self.change(|Rules { temporary, .. }| {
-            let has_room = temporary.len() < Self::MAX_TEMPORARY || temporary.contains_key(&prefix);
-            if has_room {
-                temporary.insert(prefix, expires);
-            }
-            has_room
-        })
+        self.change(|_| self.temporary.add([rule(prefix, Some(expires))]).is_ok())
     }
 
     pub(crate) fn set_configured(&self, networks: &Networks) {
-        self.change(|rules| rules.configured.clone_from(&networks.0));
+        self.change(|configured| configured.clone_from(&networks.0));
     }
 
     pub(super) fn contains(&self, address: IpAddr) -> bool {
@@ -81,16 +68,21 @@ impl DenyList {
     }
 
     pub(super) fn remove_expired(&self) {
-        let now = unix_time();
-        if self.rules.lock().temporary.values().any(|expires| *expires <= now) {
-            self.change(|rules| rules.temporary.retain(|_, expires| *expires > now));
+        if self.temporary.remove_expired() {
+            self.change(|_| ());
         }
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Rules) -> T) -> T {
-        let mut rules = self.rules.lock();
-        let outcome = change(&mut rules);
-        let all = rules.configured.iter().chain(rules.temporary.keys()).copied().collect();
+    fn temporary(&self) -> BTreeMap<IpNet, Option<u64>> {
+        let rules = self.temporary.list().into_iter();
+        rules.map(|rule| (rule.key, rule.end.map(|end| end.unix_time().as_secs()))).collect()
+    }
+
+    /// Makes a change, for which it passes the configured networks, and puts it into force.
+    fn change<T>(&self, change: impl FnOnce(&mut Vec<IpNet>) -> T) -> T {
+        let mut configured = self.configured.lock();
+        let outcome = change(&mut configured);
+        let all = configured.iter().copied().chain(self.temporary().into_keys()).collect();
         let mut merged = IpNet::aggregate(&all);
         merged.sort_unstable_by_key(IpNet::network);
         self.merged.store(merged.into());
@@ -100,33 +92,39 @@ impl DenyList {
 
 impl Transferable for DenyList {
     fn export(&self, output: &mut dyn Write) -> io::Result<()> {
-        output.write_all(&serde_json::to_vec(&self.rules.lock().temporary)?)
+        output.write_all(&serde_json::to_vec(&self.temporary())?)
     }
 
     fn import(&self, input: &mut dyn Read) -> io::Result<()> {
-        let temporary = serde_json::from_reader(io::BufReader::new(input))?;
-        self.change(|rules| rules.temporary = temporary);
-        Ok(())
+        let temporary: BTreeMap<_, _> = serde_json::from_reader(io::BufReader::new(input))?;
+        let rules = temporary.into_iter().map(|(prefix, expires)| rule(prefix, expires));
+        self.change(|_| self.temporary.add(rules)).map_err(io::Error::other)
     }
+}
+
+fn rule(prefix: IpNet, expires: Option<u64>) -> Rule<IpNet> {
+    let end = |end: u64| Deadline::after(Duration::from_secs(end.saturating_sub(unix_time())));
+    Rule { key: prefix.trunc(), value: (), end: expires.map(end) }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn nested_networks_of_both_families_are_denied_until_they_expire() {
+    #[tokio::test(start_paused = true)]
+    async fn nested_networks_of_both_families_are_denied_until_they_expire() {
         let configured = ["10.0.0.0/8", "10.1.0.0/16"].map(|text| text.parse().unwrap());
         let list = DenyList::new(&Networks(configured.into()));
         list.add("2001:db8::1/32".parse().unwrap(), u64::MAX);
-        list.add("192.0.2.7/32".parse().unwrap(), 1);
+        list.add("192.0.2.7/32".parse().unwrap(), unix_time() + 60);
         let denied = || {
             ["9.0.0.1", "10.2.0.1", "192.0.2.7", "192.0.2.8", "2001:db8:1::", "2001:db9::"]
                 .map(|address| list.contains(address.parse().unwrap()))
         };
         assert_eq!(denied(), [false, true, true, false, true, false]);
-        list.remove_expired();
         assert!(list.remove("2001:db8::/32".parse().unwrap()));
+        tokio::time::advance(Duration::from_secs(60)).await;
+        list.remove_expired();
         assert_eq!(denied(), [false, true, false, false, false, false]);
     }
 
@@ -134,7 +132,7 @@ mod tests {
     fn the_operator_can_add_only_so_many_networks() {
         let network = |number: usize| IpNet::V4(std::net::Ipv4Addr::from(number as u32).into());
         let list = DenyList::new(&Networks::default());
-        list.rules.lock().temporary = (0..10_000).map(|number| (network(number), 1)).collect();
-        assert_eq!([list.add(network(10_000), 1), list.add(network(0), 2)], [false, true]);
+        list.temporary.add((0..10_000).map(|number| rule(network(number), None))).unwrap();
+        assert_eq!([10_000, 0].map(|number| list.add(network(number), u64::MAX)), [false, true]);
     }
 }

@@ -2,24 +2,22 @@
 //!
 //! It never sees a query's name, and it keeps nothing once the sample has been returned.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use ipnet::IpNet;
-use parking_lot::Mutex;
+use oblique_service::Sampler;
 use serde::Serialize;
 
 use crate::settings::Limits;
 
 #[derive(Default)]
-pub(crate) struct Sampler {
-    /// Spares the hot path the lock.
-    is_on: AtomicBool,
-    sample: Mutex<Option<Sample>>,
+pub(crate) struct ClientSampler {
+    sources: Sampler<IpNet, ClientSample, 65_536>,
+    /// These say which prefix an address counts towards.
+    limits: ArcSwap<Limits>,
 }
 
 /// What one source did during a sample.
@@ -42,12 +40,7 @@ pub(crate) enum Event {
     Refusal,
 }
 
-struct Sample {
-    limits: Arc<Limits>,
-    sources: HashMap<Option<IpNet>, ClientSample>,
-}
-
-impl Sampler {
+impl ClientSampler {
     /// Counts for `duration`, and returns the sources, heaviest first. Returns `None` if another
     /// sample is being taken.
     pub(crate) async fn sample(
@@ -55,9 +48,10 @@ impl Sampler {
         duration: Duration,
         limits: Arc<Limits>,
     ) -> Option<Vec<ClientSample>> {
-        let _running = self.start(limits)?;
-        tokio::time::sleep(duration).await;
-        let mut sources: Vec<_> = self.sample.lock().as_ref()?.sources.values().copied().collect();
+        self.limits.store(limits);
+        let counts = self.sources.sample(duration).await?.into_iter();
+        let mut sources: Vec<_> =
+            counts.map(|(prefix, count)| ClientSample { prefix, ..count }).collect();
         sources.sort_unstable_by_key(|source| {
             std::cmp::Reverse((source.queries + source.connections).max(source.refused))
         });
@@ -65,45 +59,14 @@ impl Sampler {
     }
 
     pub(crate) fn record(&self, address: IpAddr, event: Event) {
-        if !self.is_on.load(Relaxed) {
-            return;
-        }
-        let mut sample = self.sample.lock();
-        let Some(Sample { limits, sources }) = &mut *sample else { return };
-        let prefix = Some(limits.prefix_of(address));
-        let prefix =
-            prefix.filter(|_| sources.len() < MAX_SOURCES || sources.contains_key(&prefix));
-        let source = sources.entry(prefix).or_insert(ClientSample { prefix, ..Default::default() });
-        match event {
+        let prefix = || self.limits.load().prefix_of(address);
+        self.sources.count(prefix, |source| match event {
             Event::Query => source.queries += 1,
             Event::Connection => source.connections += 1,
             Event::Refusal => source.refused += 1,
-        }
-    }
-
-    fn start(&self, limits: Arc<Limits>) -> Option<Running<'_>> {
-        let mut sample = self.sample.lock();
-        if sample.is_some() {
-            return None;
-        }
-        *sample = Some(Sample { limits, sources: HashMap::new() });
-        self.is_on.store(true, Relaxed);
-        Some(Running(self))
+        });
     }
 }
-
-/// Forgets the sample even if whoever asked for it has gone.
-struct Running<'a>(&'a Sampler);
-
-impl Drop for Running<'_> {
-    fn drop(&mut self) {
-        let mut sample = self.0.sample.lock();
-        self.0.is_on.store(false, Relaxed);
-        *sample = None;
-    }
-}
-
-const MAX_SOURCES: usize = 65_536;
 
 #[cfg(test)]
 mod tests {
@@ -113,7 +76,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_sample_is_bounded_and_then_forgotten() {
-        let sampler = Sampler::default();
+        let sampler = ClientSampler::default();
         let ask = |number| sampler.record(Ipv4Addr::from_bits(number).into(), Event::Query);
         ask(1);
         let sampling = sampler.sample(Duration::from_secs(5), Arc::default());
@@ -122,6 +85,6 @@ mod tests {
         assert_eq!(sources.len(), 65_536 + 1);
         assert_eq!((sources[0].prefix, sources[0].queries), (None, 70_000 - 65_536));
         assert_eq!(sources[1].queries, 1);
-        assert!(sampler.sample.lock().is_none());
+        assert_eq!(sampler.sample(Duration::ZERO, Arc::default()).await, Some(Vec::new()));
     }
 }
