@@ -29,7 +29,6 @@ pub(crate) fn load_or_generate(
         key: folder.join("local.key"),
     };
     if !paths.certificate.exists() {
-        files::create_private_folder(folder)?;
         generate(&paths, addresses)?;
     }
     tracing::info!(file = %paths.authority.display(), "clients of the local DoH and DoT must trust this authority");
@@ -57,8 +56,8 @@ fn generate(paths: &Files, addresses: &[SocketAddr]) -> Result<(), Failure> {
     subject.use_authority_key_identifier_extension = true;
     let pair = Zeroizing::new(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?);
 
-    files::write_public(&paths.authority, authority.pem())?;
     files::write_secret(&paths.key, Zeroizing::new(pair.serialize_pem()))?;
+    files::write_public(&paths.authority, authority.pem())?;
     // This comes last, since its presence says that the others are whole.
     files::write_public(&paths.certificate, subject.signed_by(&*pair, &authority)?.pem())?;
     Ok(())

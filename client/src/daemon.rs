@@ -168,6 +168,8 @@ impl Daemon for Args {
         )? {
             tracing::info!("the status page is at http://{address}/");
         }
+        // This comes last, so that a stub that is started twice by mistake removes nothing.
+        stub.remove_unused_lists();
         Ok(stub)
     }
 

@@ -26,8 +26,8 @@ pub enum SetupError {
     SourceAddress(IpAddr, io::Error),
     #[error("{}: {cause}", file.display())]
     RootZone { file: PathBuf, cause: RootZoneError },
-    #[error("{}: {cause}; delete it to start again from the configured anchors", file.display())]
-    AnchorState { file: PathBuf, cause: String },
+    #[error("{0}; delete it to start again from the configured anchors")]
+    AnchorState(oblique_service::FileError),
 }
 
 /// Why a file cannot serve as the local root zone.

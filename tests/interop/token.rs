@@ -149,6 +149,14 @@ fn a_wrong_pin_is_tried_once_however_often_the_server_is_started() {
     assert_eq!(logins(&site), 1);
     assert!(!stdout(&mut site.command("grep -rh '' state")).contains("pin-000000"));
 
+    // A record that cannot be read may be about this PIN.
+    let record = stdout(&mut site.command("find state -name refused-pin-*"));
+    let kept = site.read(record.trim());
+    site.write(record.trim(), r#"{"version": 2}"#);
+    assert_has!(refusal(&site, &uri), "its format is version 2");
+    assert_eq!(logins(&site), 1);
+    site.write(record.trim(), kept);
+
     site.write("pin", format!("\u{feff}{PIN} \r\n"));
     let target = site.target(&format!("state-dir = 'state'\ntls.key = '{uri}'"));
     assert_eq!(ask(&site, &target), ANSWER);

@@ -21,6 +21,7 @@ mod recursion;
 mod reference;
 mod resolver_control;
 mod sealing;
+mod stored_files;
 mod stub;
 mod stub_blocking;
 mod stub_doctor;

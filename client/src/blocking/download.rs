@@ -25,7 +25,7 @@ pub(crate) trait HostResolver: Send + Sync {
 }
 
 /// What lets a server say that a list has not changed (RFC 9110, section 8.8).
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub(super) struct Validators {
     etag: Option<String>,
     last_modified: Option<String>,
@@ -78,8 +78,10 @@ impl Downloader<'_> {
                     copy_body(response.into_body(), file).await?;
                     return Ok(Downloaded::New(validators));
                 }
-                StatusCode::NOT_MODIFIED => return Ok(Downloaded::Unchanged),
-                status if status.is_redirection() => {
+                StatusCode::NOT_MODIFIED if *known != Validators::default() => {
+                    return Ok(Downloaded::Unchanged);
+                }
+                status if status.is_redirection() && status != StatusCode::NOT_MODIFIED => {
                     let next = header(&response, LOCATION).and_then(|to| redirect(&url, &to));
                     url = next.ok_or(DownloadError::BadRedirect)?;
                 }

@@ -114,7 +114,7 @@ impl LoadedList {
         if self.problem.lock().replace(problem.clone()).as_ref() == Some(&problem) {
             return;
         }
-        if self.contents().modified.is_some() {
+        if !self.contents().rules.is_empty() {
             tracing::warn!(list = %self.source, "keeping the last good copy of a list: {problem}");
         } else {
             tracing::warn!(list = %self.source, "going on without a list: {problem}");
@@ -170,7 +170,7 @@ impl LoadedList {
         Some(printable(&line.text.trim().replace('\t', " ")))
     }
 
-    fn read_current(&self, lists_skipped: bool) -> Result<Contents, Failure> {
+    pub(super) fn read_current(&self, lists_skipped: bool) -> Result<Contents, Failure> {
         let name = match &self.source {
             ListSource::Url(_) => self.source.to_string(),
             _ => self.path.display().to_string(),

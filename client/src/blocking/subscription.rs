@@ -1,11 +1,13 @@
 //! Keeps a list that comes from a URL fresh, and keeps its last good copy when a download is bad.
 
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use oblique_service::{FileError, LineError, files, unix_time};
+use oblique_service::files::{self, Draft, FormatError, Stored};
+use oblique_service::{FileError, LineError, unix_time};
 use oblique_upstream::{Error, ServerUrl, TlsOptions};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
@@ -25,11 +27,14 @@ pub(crate) struct Subscription {
 /// What is stored beside the copy of a list.
 #[derive(Default, Deserialize, Serialize)]
 struct Record {
-    version: u32,
     /// When the host last gave or confirmed the copy, in Unix seconds.
     checked_at: u64,
     validators: Validators,
+    /// When the copy was written, which tells it from any other. Release 2a40050 left this out.
+    modified: Option<SystemTime>,
 }
+
+impl Stored for Record {}
 
 #[derive(Debug, thiserror::Error)]
 enum RefreshError {
@@ -58,17 +63,32 @@ impl Subscription {
         Some(Self { list: list.clone(), url: url.clone(), tls: tls.clone() })
     }
 
+    /// Returns whether `path` is the copy, or the record, of a list that is none of `lists`.
+    pub(crate) fn is_unused_copy(path: &Path, lists: &[Arc<LoadedList>]) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let parts = name.strip_prefix("names-").and_then(|rest| rest.split_once('.'));
+        matches!(parts, Some((hash, "txt" | "json")) if hash.len() == 16 && hex::decode(hash).is_ok())
+            && !lists.iter().any(|list| list.path == path.with_extension("txt"))
+            && load_record(path).is_ok()
+    }
+
     pub(crate) async fn keep_fresh(self, resolver: Arc<dyn HostResolver>, interval: Duration) {
         let interval = interval.max(MIN_RETRY);
         let mut retry = MIN_RETRY;
         loop {
-            // The wall clock is read often, because the machine may sleep.
-            let age = Duration::from_secs(unix_time().abs_diff(self.record().checked_at));
-            if age < interval {
-                sleep((interval - age).min(CLOCK_CHECK)).await;
-                continue;
-            }
-            let Err(error) = self.refresh(&*resolver).await else {
+            let outcome = match self.record().await {
+                Ok(record) => {
+                    // The wall clock is read often, because the machine may sleep.
+                    let age = Duration::from_secs(unix_time().abs_diff(record.checked_at));
+                    if age < interval {
+                        sleep((interval - age).min(CLOCK_CHECK)).await;
+                        continue;
+                    }
+                    self.refresh(&*resolver, record).await
+                }
+                Err(error) => Err(error),
+            };
+            let Err(error) = outcome else {
                 retry = MIN_RETRY;
                 sleep(MIN_RETRY).await;
                 continue;
@@ -87,36 +107,27 @@ impl Subscription {
     pub(crate) async fn try_download(&self, resolver: &dyn HostResolver) -> Result<usize, String> {
         let checked = async {
             let file = NamedTempFile::new()?;
-            self.download(resolver, &Validators::default(), &file).await?;
+            self.download(resolver, &Validators::default(), file.as_file()).await?;
             Ok(judge(&self.list, file.path())?.rules.len())
         };
         checked.await.map_err(|error: RefreshError| error.to_string())
     }
 
-    async fn refresh(&self, resolver: &dyn HostResolver) -> Result<(), RefreshError> {
-        let folder = self.list.path.with_file_name("");
-        files::create_private_folder(&folder)?;
-        let file = NamedTempFile::new_in(&folder)?;
-        let known = self.record().validators;
-        let downloaded = self.download(resolver, &known, &file).await?;
+    async fn refresh(&self, resolver: &dyn HostResolver, old: Record) -> Result<(), RefreshError> {
+        files::create_private_folder(&self.list.path.with_file_name(""))?;
+        let draft = Draft::of(&self.list.path)?;
+        let downloaded = self.download(resolver, &old.validators, draft.file()).await?;
 
         // Reading a million lines and writing to flash take seconds, and queries must not wait.
         let list = self.list.clone();
         let installing = tokio::task::spawn_blocking(move || {
-            let validators = match downloaded {
-                Downloaded::Unchanged if list.contents().modified.is_none() => {
-                    return Err(RefreshError::Empty);
-                }
-                Downloaded::Unchanged => known,
-                Downloaded::New(validators) => {
-                    install(&list, file)?;
-                    validators
-                }
+            let (validators, modified) = match downloaded {
+                Downloaded::Unchanged => (old.validators, old.modified),
+                Downloaded::New(validators) => (validators, install(&list, draft)?),
             };
             list.clear_problem();
-            let record = Record { version: VERSION, checked_at: unix_time(), validators };
-            let json = serde_json::to_vec(&record).map_err(io::Error::from)?;
-            Ok(files::write_secret(&record_path(&list), json)?)
+            let record = Record { checked_at: unix_time(), validators, modified };
+            Ok(files::store(&list.path.with_extension("json"), &record)?)
         });
         installing.await.map_err(io::Error::from)?
     }
@@ -125,36 +136,55 @@ impl Subscription {
         &self,
         resolver: &dyn HostResolver,
         known: &Validators,
-        file: &NamedTempFile,
+        file: &File,
     ) -> Result<Downloaded, DownloadError> {
-        let mut file = tokio::fs::File::from_std(file.reopen()?);
+        let mut file = tokio::fs::File::from_std(file.try_clone()?);
         let downloader = Downloader { resolver, tls: &self.tls };
         let downloading = downloader.download(&self.url, known, &mut file);
         timeout(DOWNLOAD_TIMEOUT, downloading).await.unwrap_or(Err(Error::Timeout.into()))
     }
 
-    /// A record means nothing without the copy that it describes.
-    fn record(&self) -> Record {
-        if self.list.contents().modified.is_none() || !self.list.path.exists() {
-            return Record::default();
+    /// Returns the record of the contents that are in force. If there is none, it returns an empty
+    /// one, which is overdue and has no ETag.
+    async fn record(&self) -> Result<Record, RefreshError> {
+        let record = load_record(&self.list.path)?;
+        let on_disk = self.list.path.metadata().and_then(|copy| copy.modified()).ok();
+        if on_disk.is_none() || record.modified.is_some_and(|known| Some(known) != on_disk) {
+            return Ok(Record::default());
         }
-        let bytes = std::fs::read(record_path(&self.list)).unwrap_or_default();
-        files::from_versioned_json(&bytes, VERSION).unwrap_or_default()
+        // A download that began before a reload or an upgrade has replaced the copy.
+        if record.modified.is_some() && self.list.contents().modified != on_disk {
+            let list = self.list.clone();
+            let reading = move || list.read_current(false).map(|contents| list.replace(contents));
+            // A copy that cannot be read is downloaded afresh.
+            let _ = tokio::task::spawn_blocking(reading).await;
+        }
+        let in_force = self.list.contents();
+        Ok(match record.modified {
+            _ if in_force.rules.is_empty() || in_force.modified != on_disk => Record::default(),
+            None => Record { checked_at: record.checked_at, ..Record::default() },
+            Some(_) => record,
+        })
     }
 }
 
-fn record_path(list: &LoadedList) -> PathBuf {
-    list.path.with_extension("json")
+/// A damaged record guards nothing, and costs one download to replace.
+fn load_record(copy: &Path) -> Result<Record, FileError> {
+    match files::load(&copy.with_extension("json")) {
+        Err(FileError::Format(_, FormatError::Damaged(_))) => Ok(Record::default()),
+        loaded => loaded.map(Option::unwrap_or_default),
+    }
 }
 
-fn install(list: &LoadedList, download: NamedTempFile) -> Result<(), RefreshError> {
+/// Returns when the new copy was written.
+fn install(list: &LoadedList, download: Draft) -> Result<Option<SystemTime>, RefreshError> {
     let contents = judge(list, download.path())?;
-    download.as_file().sync_all()?;
-    download.persist(&list.path).map_err(io::Error::from)?;
+    download.commit(files::SECRET)?;
+    let modified = contents.modified;
     let (entries, skipped) = (contents.rules.len(), contents.skipped);
     list.replace(contents);
     tracing::info!(list = %list.source, entries, skipped, "downloaded a list");
-    Ok(())
+    Ok(modified)
 }
 
 /// Reads a download, and refuses it if it is not a whole list.
@@ -180,7 +210,6 @@ fn judge(list: &LoadedList, download: &Path) -> Result<Contents, RefreshError> {
     Ok(contents)
 }
 
-const VERSION: u32 = 1;
 /// A list of a few names may well lose most of them.
 const MIN_RULES_TO_SHRINK: usize = 20;
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(600);

@@ -84,10 +84,8 @@ impl Chosen {
     fn from_config(config: &Config) -> Result<Option<Self>, Failure> {
         let lists = config.list.iter().map(|table| ServerList::new(table, config));
         let lists = lists.collect::<Result<Vec<_>, _>>()?;
-        let Some(listed) = lists.iter().map(ServerList::endpoints).collect::<Option<Vec<_>>>()
-        else {
-            return Ok(None);
-        };
+        let listed = lists.iter().map(ServerList::endpoints).collect::<Result<Vec<_>, _>>()?;
+        let Some(listed) = listed.into_iter().collect::<Option<Vec<_>>>() else { return Ok(None) };
 
         // Endpoints that are not drawn can still show that two others belong together.
         let own = [&config.proxy, &config.target, &config.server];
@@ -107,7 +105,8 @@ impl Chosen {
             let draw = |role, count| {
                 let mut of_role = offered.clone();
                 of_role.retain(|(_, endpoint)| endpoint.stamped_role() == Some(role));
-                operators::draw(of_role, count)
+                let is_overridden = config.given_by_flags.contains(&role);
+                operators::draw(of_role, if is_overridden { 0 } else { count })
             };
             chosen.proxies.extend(draw(Role::Proxy, PROXIES_PER_LIST));
             chosen.targets.extend(draw(Role::Target, TARGETS_PER_LIST));
@@ -140,7 +139,7 @@ impl Chosen {
 
 impl Builder<'_> {
     fn add_oblivious_routes(&mut self, chosen: &Chosen) -> Result<(), Failure> {
-        let signed_targets = Arc::new(SignedTargets::load(self.config));
+        let signed_targets = Arc::new(SignedTargets::load(self.config)?);
         let mut records: Vec<Arc<dyn KeyRecords>> = Vec::new();
         for (_, target) in &chosen.targets {
             let url = target.url_as(Role::Target)?;

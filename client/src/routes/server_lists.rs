@@ -3,13 +3,14 @@
 //! The host of a list is not trusted. It can withhold a list, but it cannot alter one, serve an
 //! older one, or serve one list of the signer's in place of another.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::StatusCode;
 use minisign_verify::{PublicKey, Signature};
-use oblique_service::{Context, Failure, Span, files, state_dir};
+use oblique_service::files::{self, Stored};
+use oblique_service::{Context, Failure, FileError, Span, state_dir};
 use oblique_upstream::{Connection, Connector, Error, HttpConnection, Scheme};
 use serde::{Deserialize, Serialize};
 
@@ -24,10 +25,13 @@ pub(super) struct ServerList<'a> {
 
 /// A list and its signature. They are stored in one file, so that they are replaced together.
 #[derive(Deserialize, Serialize)]
-struct Stored {
-    version: u32,
+struct SignedList {
     text: String,
     signature: String,
+}
+
+impl Stored for SignedList {
+    const MODE: u32 = files::PUBLIC;
 }
 
 struct Verified {
@@ -73,6 +77,15 @@ pub(crate) async fn refresh(config: &Config) -> Result<bool, Failure> {
     }
 }
 
+/// Returns whether `path` is the copy of a list that `config` does not name.
+pub(crate) fn is_unused_copy(path: &Path, config: &Config) -> bool {
+    let is_at_path = |table| ServerList::new(table, config).is_ok_and(|list| list.path == path);
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"list-"))
+        && path.extension().is_some_and(|extension| extension == "json")
+        && !config.list.iter().any(is_at_path)
+        && files::load_existing::<SignedList>(path).is_ok()
+}
+
 impl<'a> ServerList<'a> {
     pub(super) fn new(table: &'a ServerListTable, config: &Config) -> Result<Self, Failure> {
         let url = &table.url;
@@ -87,8 +100,8 @@ impl<'a> ServerList<'a> {
     }
 
     /// Returns the wanted endpoints of the stored copy, or `None` if there is no copy yet.
-    pub(super) fn endpoints(&self) -> Option<Vec<Endpoint>> {
-        Some(self.wanted_in(&self.stored()?.text))
+    pub(super) fn endpoints(&self) -> Result<Option<Vec<Endpoint>>, FileError> {
+        Ok(self.stored()?.map(|list| self.wanted_in(&list.text)))
     }
 
     /// Whether its name alone shows that it is meant for an oblivious stub.
@@ -117,7 +130,7 @@ impl<'a> ServerList<'a> {
 
     async fn refresh(&self, config: &Config) -> Result<bool, Failure> {
         let max_age = self.table.refresh.unwrap_or(Span::seconds(86_400)).0;
-        let old = self.stored();
+        let old = self.stored()?;
         if old.is_some() && self.age().is_some_and(|age| age < max_age) {
             return Ok(false);
         }
@@ -129,8 +142,7 @@ impl<'a> ServerList<'a> {
         if let Some(old) = &old {
             self.check_successor(old, &new)?;
         }
-        files::create_private_folder(&self.path.with_file_name(""))?;
-        files::write_public(&self.path, serde_json::to_vec(&downloaded)?)?;
+        files::store(&self.path, &downloaded)?;
         Ok(old.is_none_or(|old| old.text != new.text))
     }
 
@@ -144,7 +156,7 @@ impl<'a> ServerList<'a> {
         Ok(())
     }
 
-    async fn download(&self, connector: &Connector) -> Result<Stored, ListError> {
+    async fn download(&self, connector: &Connector) -> Result<SignedList, ListError> {
         let url = &self.table.url;
         let (connection, _) = HttpConnection::open(connector).await?;
         let get = async |suffix: &str| {
@@ -156,20 +168,20 @@ impl<'a> ServerList<'a> {
             }
             String::from_utf8(response.into_body().into()).map_err(|_| ListError::NotText)
         };
-        Ok(Stored { version: VERSION, text: get("").await?, signature: get(".minisig").await? })
+        Ok(SignedList { text: get("").await?, signature: get(".minisig").await? })
     }
 
     fn age(&self) -> Option<Duration> {
         self.path.metadata().ok()?.modified().ok()?.elapsed().ok()
     }
 
-    /// A copy that does not verify counts as none, and so is downloaded again.
-    fn stored(&self) -> Option<Verified> {
-        let bytes = std::fs::read(&self.path).ok()?;
-        self.verify(&files::from_versioned_json(&bytes, VERSION).ok()?).ok()
+    /// A copy that does not verify, as after a change of key, counts as none. One that cannot be
+    /// read is an error, since without it the host could serve an older list.
+    fn stored(&self) -> Result<Option<Verified>, FileError> {
+        Ok(files::load(&self.path)?.and_then(|list| self.verify(&list).ok()))
     }
 
-    fn verify(&self, list: &Stored) -> Result<Verified, ListError> {
+    fn verify(&self, list: &SignedList) -> Result<Verified, ListError> {
         let signature = Signature::decode(&list.signature)?;
         let allow_legacy = true;
         self.key.verify(list.text.as_bytes(), &signature, allow_legacy)?;
@@ -221,7 +233,6 @@ fn operator_in(description: &str) -> Option<&str> {
     Some(rest[..end.unwrap_or(rest.len())].trim_end_matches('.'))
 }
 
-const VERSION: u32 = 1;
 const MAX_LIST_BYTES: usize = 4 << 20;
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -6,37 +6,35 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use oblique_odoh::Suite;
-use oblique_service::{Failure, files, state_dir};
+use oblique_service::files::{self, Stored};
+use oblique_service::{Failure, state_dir};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
 
 pub(super) struct SignedTargets {
-    folder: Option<PathBuf>,
+    path: Result<PathBuf, Failure>,
     /// The suites of each target's signed keys, by its host and port.
     suites: Mutex<BTreeMap<String, Vec<String>>>,
 }
 
 #[derive(Default, Deserialize, Serialize)]
-struct Stored {
-    version: u32,
+struct Contents {
     targets: BTreeMap<String, Vec<String>>,
 }
 
+impl Stored for Contents {
+    // The stub must still be able to read it after root has run `oblique doctor`.
+    const MODE: u32 = files::PUBLIC;
+}
+
 impl SignedTargets {
-    pub(super) fn load(config: &Config) -> Self {
-        let folder = state_dir(config.state_dir.as_deref()).ok();
-        let mut stored = Stored::default();
-        if let Some(path) = folder.as_ref().map(|folder| folder.join(FILE))
-            && let Ok(bytes) = std::fs::read(&path)
-        {
-            match files::from_versioned_json(&bytes, VERSION) {
-                Ok(read) => stored = read,
-                Err(error) => tracing::warn!(file = %path.display(), %error, "ignoring a file"),
-            }
-        }
-        Self { folder, suites: stored.targets.into() }
+    /// A file that cannot be read is an error, since going on without it would allow a downgrade.
+    pub(super) fn load(config: &Config) -> Result<Self, Failure> {
+        let path = state_dir(config.state_dir.as_deref()).map(|folder| folder.join(FILE));
+        let stored: Option<Contents> = path.as_deref().map_or(Ok(None), files::load)?;
+        Ok(Self { path, suites: stored.unwrap_or_default().targets.into() })
     }
 
     pub(super) fn suites_of(&self, target: &str) -> Vec<Suite> {
@@ -49,24 +47,19 @@ impl SignedTargets {
         if self.suites_of(target) == suites {
             return;
         }
-        let mut known = self.suites.lock();
-        if suites.is_empty() {
-            known.remove(target);
-        } else {
+        let change = |known: &mut BTreeMap<String, Vec<String>>| {
             known.insert(target.to_owned(), suites.iter().map(Suite::to_string).collect());
-        }
-        if let Err(error) = self.save(known.clone()) {
+            known.retain(|_, suites| !suites.is_empty());
+        };
+        let mut known = self.suites.lock();
+        change(&mut known);
+        let save = |path: PathBuf| {
+            Ok(files::update(&path, |stored: &mut Contents| change(&mut stored.targets))?)
+        };
+        if let Err(error) = self.path.clone().and_then(save) {
             tracing::warn!(%error, "a restart will forget which targets have signed keys");
         }
-    }
-
-    fn save(&self, targets: BTreeMap<String, Vec<String>>) -> Result<(), Failure> {
-        let folder = state_dir(self.folder.as_deref())?;
-        files::create_private_folder(&folder)?;
-        let json = serde_json::to_vec_pretty(&Stored { version: VERSION, targets })?;
-        Ok(files::write_secret(&folder.join(FILE), json)?)
     }
 }
 
 const FILE: &str = "signed-targets.json";
-const VERSION: u32 = 1;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use oblique_resolver::Source;
-use oblique_service::{Failure, Span, Throttle, printable, unix_time};
+use oblique_service::{Failure, Span, Throttle, printable, state_dir, unix_time};
 use oblique_upstream::Error;
 use oblique_wire::{Answer, Name, Question, Rcode, RecordType};
 use tokio::time::sleep;
@@ -34,6 +34,19 @@ impl Stub {
         }
         tokio::spawn(async move { old.tasks.drain(Duration::ZERO).await });
         Ok(())
+    }
+
+    /// Removes the stored copies of lists that the config no longer names.
+    pub(crate) fn remove_unused_lists(&self) {
+        let live = self.live();
+        let Ok(folder) = state_dir(live.config.state_dir.as_deref()) else { return };
+        for path in folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
+            let is_unused = Subscription::is_unused_copy(&path, live.blocking.lists())
+                || server_lists::is_unused_copy(&path, &live.config);
+            if is_unused && std::fs::remove_file(&path).is_ok() {
+                tracing::info!(file = %path.display(), "removed a list that is no longer used");
+            }
+        }
     }
 
     /// Opens the portal, unless a route works and there is no need. Says whether it did.

@@ -1,17 +1,16 @@
 //! Keys that one machine keeps in a file of its own, and rotates by itself.
 
-use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use oblique_service::files::{self, FormatError};
+use oblique_service::files::{self, Stored};
 use oblique_service::metrics::{IntGaugeVec, gauges};
 use oblique_service::{FileError, Shutdown, Span, Status, Throttle, format_time, unix_time};
 use oblique_tls::Seed;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use zeroize::{Zeroize, ZeroizeOnDrop, Zeroizing};
+use zeroize::{Zeroize, ZeroizeOnDrop};
 
 /// Takes the seeds of a key that rotates, the current one first.
 pub type SeedListener = Box<dyn Fn(&[Seed]) + Send + Sync>;
@@ -33,14 +32,7 @@ impl KeyRing {
         if rotation.is_some_and(|rotation| !rotation.is_within_limits()) {
             return Err(KeyRingError::BadRotation);
         }
-        let seeds = match std::fs::read(&path).map(Zeroizing::new) {
-            Ok(bytes) => match files::from_versioned_json::<StoredRing>(&bytes, VERSION) {
-                Ok(stored) => stored.keys,
-                Err(error) => return Err(KeyRingError::Format(path, error)),
-            },
-            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-            Err(error) => return Err(FileError::Io(path, error).into()),
-        };
+        let seeds = files::load::<StoredRing>(&path)?.unwrap_or_default().keys;
         Ok(Self { path, rotation, seeds: seeds.into(), last_error: Mutex::default() })
     }
 
@@ -127,9 +119,8 @@ impl KeyRing {
         }
 
         // The file comes first, so that no client gets a key that a restart would lose.
-        let stored = StoredRing { version: VERSION, keys: seeds };
-        files::create_private_folder(&self.path.with_file_name(""))?;
-        files::write_secret(&self.path, files::secret_json(&stored)?)?;
+        let stored = StoredRing { keys: seeds };
+        files::store(&self.path, &stored)?;
         *self.seeds.lock() = stored.keys;
         if is_due {
             tracing::info!(file = %self.path.display(), "made a new key");
@@ -207,10 +198,6 @@ pub enum KeyRingError {
     BadRotation,
     #[error(transparent)]
     File(#[from] FileError),
-    #[error("{}: {}", .0.display(), .1)]
-    Format(PathBuf, FormatError),
-    #[error(transparent)]
-    Json(#[from] serde_json::Error),
     #[error("the system gives no random numbers")]
     NoRandomness,
 }
@@ -227,11 +214,12 @@ pub fn export_rotation_time(key: &str, due: u64) {
     DUE.with_label_values(&[key]).set(due as i64);
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Default, Deserialize, Serialize)]
 struct StoredRing {
-    version: u32,
     keys: Vec<StoredSeed>,
 }
+
+impl Stored for StoredRing {}
 
 #[derive(Clone, Deserialize, Serialize, Zeroize, ZeroizeOnDrop)]
 struct StoredSeed {
@@ -247,7 +235,6 @@ struct StatusEntry<'a> {
     due: Option<String>,
 }
 
-const VERSION: u32 = 1;
 const CHECK_PERIOD: Duration = Duration::from_millis(500);
 
 #[cfg(test)]

@@ -76,6 +76,9 @@ async fn serve<D: Daemon + 'static>(daemon: &D, launch: Launch<D>) -> Result<(),
     let handover = restart.handover().clone();
     handover.register("deny-list", Arc::new(server.clone())).await;
     let environment = Environment { server: server.clone(), shutdown: shutdown.clone(), handover };
+    if let Ok(folder) = oblique_service::state_dir(common.state_dir.as_deref()) {
+        restart.sweep(folder);
+    }
     let running = D::start(prepared, &environment).await?;
     let instance = Instance::new(daemon, running, server, fixed, service.log_level);
 

@@ -10,7 +10,8 @@ use cryptoki::error::{Error, RvError};
 use cryptoki::session::{Session, UserType};
 use cryptoki::slot::TokenInfo;
 use cryptoki::types::RawAuthPin;
-use oblique_service::{files, read_text};
+use oblique_service::files::{self, Stored};
+use oblique_service::read_text;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
@@ -28,9 +29,10 @@ pub(crate) struct Pin {
 /// The file that remembers the PIN that a token last refused.
 #[derive(Deserialize, Serialize)]
 struct Refusal {
-    version: u32,
     digest: String,
 }
+
+impl Stored for Refusal {}
 
 impl Pin {
     pub(crate) fn read(source: PinSource, state_dir: &Path) -> Result<Self, TokenError> {
@@ -53,7 +55,9 @@ impl Pin {
 
         let file = self.refusal_file(token);
         let digest = self.digest(token);
-        if refused.contains(&digest) || read_refusal(&file).is_some_and(|old| old == digest) {
+        // A file that cannot be read may be about this very PIN.
+        let last = files::load::<Refusal>(&file)?;
+        if refused.contains(&digest) || last.is_some_and(|last| last.digest == digest) {
             return Err(TokenError::PinRefusedBefore(file));
         }
         if token.user_pin_locked() {
@@ -74,7 +78,9 @@ impl Pin {
                 RvError::PinIncorrect | RvError::PinInvalid | RvError::PinLenRange,
                 _,
             )) => {
-                self.save_refusal(&file, &digest);
+                if let Err(error) = files::store(&file, &Refusal { digest: digest.clone() }) {
+                    tracing::error!(%error, "cannot remember the refused PIN; a restart would try it");
+                }
                 refused.insert(digest);
                 Err(TokenError::WrongPin)
             }
@@ -95,25 +101,10 @@ impl Pin {
         pbkdf2::derive(algorithm, ITERATIONS, salt.as_bytes(), &self.bytes, &mut digest);
         hex::encode(digest)
     }
-
-    fn save_refusal(&self, file: &Path, digest: &str) {
-        let text = serde_json::json!(Refusal { version: VERSION, digest: digest.to_owned() });
-        let saved = files::create_private_folder(&self.state_dir)
-            .and_then(|()| files::write_secret(file, format!("{text:#}\n")));
-        if let Err(error) = saved {
-            tracing::error!(%error, "cannot remember the refused PIN; a restart would try it again");
-        }
-    }
 }
 
 fn token_name(token: &TokenInfo) -> String {
     format!("{} {}", token.label(), token.serial_number())
 }
 
-fn read_refusal(file: &Path) -> Option<String> {
-    let refusal: Refusal = files::from_versioned_json(&std::fs::read(file).ok()?, VERSION).ok()?;
-    Some(refusal.digest)
-}
-
-const VERSION: u32 = 1;
 const ITERATIONS: NonZeroU32 = NonZeroU32::new(100_000).unwrap();

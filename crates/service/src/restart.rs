@@ -11,12 +11,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, getppid, kill_process};
 use socket2::Socket;
 use tokio::process::{Child, Command};
 
-use crate::{Handover, sockets};
+use crate::{Handover, files, sockets};
 
 /// This process's ties to the one that it replaces, and to the one that may replace it.
 pub struct Restart {
@@ -61,6 +62,18 @@ impl Restart {
         if let Some(predecessor) = self.predecessor.filter(|pid| Some(*pid) == getppid()) {
             let _ = kill_process(predecessor, Signal::TERM);
         }
+    }
+
+    /// Removes what earlier processes left half written in the state folder. It waits in the
+    /// background for a predecessor to exit, since that may still be writing.
+    pub fn sweep(&self, state_dir: PathBuf) {
+        let Some(predecessor) = self.predecessor else { return files::sweep(&state_dir) };
+        tokio::spawn(async move {
+            while getppid() == Some(predecessor) {
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+            files::sweep(&state_dir);
+        });
     }
 
     /// Returns whether a process has been started to replace this one.

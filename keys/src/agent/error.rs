@@ -1,16 +1,13 @@
 //! Why a machine cannot join its fleet, or do something for it.
 
-use std::path::PathBuf;
-
 use oblique_server::ServerError;
 use oblique_service::FileError;
-use oblique_service::files::FormatError;
 
 use super::peers::NoHolder;
 use crate::crypto::CryptoError;
 use crate::records::UnknownName;
 use crate::store::StoreError;
-use crate::vault::{MachineFileError, VaultError};
+use crate::vault::VaultError;
 
 /// Why a machine cannot join its fleet, or do something for it.
 #[derive(Debug, thiserror::Error)]
@@ -42,14 +39,10 @@ pub enum AgentError {
     Listen(#[from] ServerError),
     #[error("cannot set up TLS for other machines: {0}")]
     ListenerTls(rustls::Error),
-    #[error("{}: {}", .0.display(), .1)]
-    DamagedCopy(PathBuf, FormatError),
     #[error(transparent)]
     NoHolder(#[from] NoHolder),
     #[error(transparent)]
     UnknownName(#[from] UnknownName),
-    #[error(transparent)]
-    MachineFile(#[from] MachineFileError),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]

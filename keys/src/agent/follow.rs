@@ -1,20 +1,19 @@
 //! Keeps the agent in step with the store.
 
-use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use oblique_credentials::KeyNames;
-use oblique_service::{FileError, Throttle, files, unix_time};
+use oblique_service::{Throttle, files, unix_time};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::error::AgentError;
 use super::metrics::{self, Operation};
 use super::{Agent, State};
 use crate::policy;
-use crate::records::{Holdings, Records, StoreCopy, VERSION, View};
+use crate::records::{Holdings, Records, StoreCopy, View};
 use crate::vault::Request;
 
 /// Verifies what the store holds, and passes it on to the vault, the agent and the disk.
@@ -149,15 +148,9 @@ impl Follower {
     }
 
     fn read_copy(&mut self) -> Result<(), AgentError> {
-        let path = self.copy_path();
-        let bytes = match std::fs::read(&path) {
-            Ok(bytes) => bytes,
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-            Err(error) => return Err(FileError::Io(path, error).into()),
-        };
-        let copy: StoreCopy = files::from_versioned_json(&bytes, VERSION)
-            .map_err(|error| AgentError::DamagedCopy(path, error))?;
-        self.view.update(&copy.records);
+        if let Some(StoreCopy { records }) = files::load(&self.copy_path())? {
+            self.view.update(&records);
+        }
         Ok(())
     }
 
@@ -169,13 +162,8 @@ impl Follower {
             return Ok(());
         }
         let path = self.copy_path();
-        let folder = self.agent.settings.state_dir.clone();
-        let copy = StoreCopy { version: VERSION, records: self.view.accepted.clone() };
-        let write = move || -> Result<(), AgentError> {
-            files::create_private_folder(&folder)?;
-            Ok(files::write_secret(&path, serde_json::to_vec(&copy)?)?)
-        };
-        tokio::task::spawn_blocking(write).await??;
+        let copy = StoreCopy { records: self.view.accepted.clone() };
+        tokio::task::spawn_blocking(move || files::store(&path, &copy)).await??;
         self.saved = essentials;
         Ok(())
     }

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use oblique_service::FileError;
-use oblique_service::files::FormatError;
 use oblique_tls::pem::PemFileError;
 
 use crate::crypto::CryptoError;
@@ -30,8 +29,6 @@ pub enum AuthorityError {
     WrongPassphrase(PathBuf),
     #[error("{}: {}", .0.display(), .1)]
     Encryption(PathBuf, String),
-    #[error("{}: {}", .0.display(), .1)]
-    Format(PathBuf, FormatError),
     #[error("the authority's file lacks {0}")]
     Incomplete(&'static str),
 

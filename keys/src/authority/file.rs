@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 
 use age::{DecryptError, scrypt};
 use oblique_credentials::{Blob, EtcdSettings, StoreSettings};
-use oblique_service::{FileError, files};
+use oblique_service::FileError;
+use oblique_service::files::{self, Stored};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use super::error::AuthorityError;
-use crate::records::{Manifest, Records, VERSION};
+use crate::records::{Manifest, Records};
 
 /// A passphrase, which is erased when dropped and never printed.
 pub type Passphrase = age::secrecy::SecretString;
@@ -72,8 +73,7 @@ impl AuthorityFile {
 
     pub(super) fn save(&self, state: &State) -> Result<(), AuthorityError> {
         let path = self.path();
-        let json = files::secret_json(state)?;
-        files::create_private_folder(&self.folder)?;
+        let json = files::encode(&path, state)?;
         let Some(passphrase) = &self.passphrase else {
             return Ok(files::write_secret(&path, json)?);
         };
@@ -113,7 +113,7 @@ impl AuthorityFile {
                 Err(error) => return Err(AuthorityError::Encryption(path, error.to_string())),
             };
         }
-        files::from_versioned_json(&bytes, VERSION).map_err(|why| AuthorityError::Format(path, why))
+        Ok(files::decode(&path, &bytes)?)
     }
 
     fn path(&self) -> PathBuf {
@@ -124,13 +124,13 @@ impl AuthorityFile {
 fn lock(folder: &Path) -> Result<File, AuthorityError> {
     let handle = File::open(folder).map_err(FileError::at(folder))?;
     handle.try_lock().map_err(|_| AuthorityError::Busy(folder.to_owned()))?;
+    files::sweep(folder);
     Ok(handle)
 }
 
 /// What the file holds.
 #[derive(Deserialize, Serialize)]
 pub(super) struct State {
-    version: u32,
     pub(super) signing_seed: Blob,
     pub(super) store: StoreLocation,
     pub(super) min_sites: usize,
@@ -143,10 +143,11 @@ pub(super) struct State {
     pub(super) outbox: Records,
 }
 
+impl Stored for State {}
+
 impl State {
     pub(super) fn new(signing_seed: Blob, store: StoreSettings, min_sites: usize) -> Self {
         Self {
-            version: VERSION,
             signing_seed,
             store: store.into(),
             min_sites,

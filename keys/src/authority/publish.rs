@@ -65,8 +65,7 @@ impl Authority {
 
         // A machine must never be enrolled without its file, so the files come first.
         for (path, file) in &machine_files {
-            files::create_private_folder(&path.with_file_name(""))?;
-            files::write_secret(path, files::secret_json(file)?)?;
+            files::store(path, file)?;
         }
         self.file.save(&self.state)
     }

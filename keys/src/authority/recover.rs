@@ -1,17 +1,17 @@
 //! Recovery from a store that is wiped or moved, and from a backup that is out of date.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use oblique_credentials::StoreSettings;
-use oblique_service::{FileError, files};
+use oblique_service::files;
 use tokio::time::{Instant, sleep};
 
 use super::error::AuthorityError;
 use super::keys::OpenVersions;
 use super::{Authority, without_manifest};
 use crate::crypto;
-use crate::records::{Manifest, Records, StoreCopy, VERSION, View, issuance_name};
+use crate::records::{Manifest, Records, StoreCopy, View, issuance_name};
 use crate::store::Expect;
 
 impl Authority {
@@ -76,7 +76,7 @@ impl Authority {
     pub fn catch_up(&mut self, copies: &[PathBuf]) -> Result<Option<u64>, AuthorityError> {
         let mut sources: Vec<View> = self.manifest_in(&self.stored).into_iter().collect();
         for path in copies {
-            let view = self.manifest_in(&read_store_copy(path)?);
+            let view = self.manifest_in(&files::load_existing::<StoreCopy>(path)?.records);
             sources.push(view.ok_or_else(|| AuthorityError::NotAStoreCopy(path.clone()))?);
         }
         sources.retain(|view| !self.knows(&view.manifest_id));
@@ -179,14 +179,6 @@ impl Authority {
 
     fn all_tls_versions(&self) -> OpenVersions {
         self.manifest().keys.keys().filter_map(|key| self.survivors(key).ok()).flatten().collect()
-    }
-}
-
-fn read_store_copy(path: &Path) -> Result<Records, AuthorityError> {
-    let bytes = std::fs::read(path).map_err(FileError::at(path))?;
-    match files::from_versioned_json::<StoreCopy>(&bytes, VERSION) {
-        Ok(copy) => Ok(copy.records),
-        Err(error) => Err(AuthorityError::Format(path.to_owned(), error)),
     }
 }
 

@@ -27,5 +27,5 @@ pub(crate) use manifest::PolicyKey;
 pub use manifest::{Grant, Machine, Manifest, ManifestId, Schedule, UnknownName};
 pub use name::{InvalidName, checked_name};
 pub use signed::Records;
-pub(crate) use signed::{Signed, StoreCopy, VERSION};
+pub(crate) use signed::{Signed, StoreCopy};
 pub(crate) use view::{Refusal, View};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use oblique_credentials::Blob;
-use oblique_service::files::{self, FormatError};
+use oblique_service::files::{self, FormatError, Stored};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -72,9 +72,9 @@ fn signed_message(name: &str, body: &str) -> String {
 /// the store is down, and refuse a rollback after a restart.
 #[derive(Deserialize, Serialize)]
 pub(crate) struct StoreCopy {
-    pub(crate) version: u32,
     pub(crate) records: Records,
 }
 
-/// The version of every stored format of this crate.
-pub(crate) const VERSION: u32 = 1;
+impl Stored for StoreCopy {}
+
+const VERSION: u32 = 1;

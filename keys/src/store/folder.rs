@@ -45,6 +45,7 @@ impl Folder {
         };
         let write = move || {
             let _lock = folder.lock(File::try_lock)?;
+            files::sweep(&folder.0);
             if expected.is_some_and(|expected| read_record(&path) != expected) {
                 return Ok(false);
             }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use oblique_credentials::KeyHolder;
 use oblique_odoh::{AnswerSealer, Protocol};
+use oblique_service::FileError;
 use oblique_service::Throttle;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -20,7 +21,7 @@ use zeroize::Zeroizing;
 
 use super::error::VaultError;
 use super::keyring::Vault;
-use super::machine_file::{MachineFile, MachineFileError};
+use super::machine_file::MachineFile;
 use super::protocol::{CALL, GREETING, MAX_FRAME, OPEN_QUERY, OpenError, Reply, Request, SUCCESS};
 
 pub(crate) enum VaultClient {
@@ -29,7 +30,7 @@ pub(crate) enum VaultClient {
 }
 
 impl VaultClient {
-    pub(crate) fn new(holder: &KeyHolder) -> Result<Self, MachineFileError> {
+    pub(crate) fn new(holder: &KeyHolder) -> Result<Self, FileError> {
         Ok(match holder {
             KeyHolder::InProcess(path) => {
                 Self::InProcess(Vault::new(MachineFile::read(path)?).into())

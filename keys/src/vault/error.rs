@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use oblique_credentials::acme::AcmeError;
 use oblique_service::{FileError, UserError};
 
-use super::machine_file::MachineFileError;
 use crate::crypto::CryptoError;
 
 /// Why the vault did not do what it was asked.
@@ -45,9 +44,7 @@ pub enum VaultError {
 #[expect(missing_docs, reason = "the messages say it")]
 pub enum KeyProcessError {
     #[error(transparent)]
-    MachineFile(#[from] MachineFileError),
-    #[error(transparent)]
-    Socket(#[from] FileError),
+    File(#[from] FileError),
     #[error(transparent)]
     User(#[from] UserError),
     #[error("cannot set up the sandbox: {0}")]

@@ -1,11 +1,11 @@
 //! The file that makes a machine one of the fleet.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use oblique_credentials::Blob;
 use oblique_service::FileError;
-use oblique_service::files::{self, FormatError};
+use oblique_service::files::{self, Stored};
 use rcgen::{CertificateParams, KeyPair};
 use rustls::sign::CertifiedKey;
 use serde::{Deserialize, Serialize};
@@ -13,11 +13,10 @@ use zeroize::Zeroizing;
 
 use crate::crypto::{self, CryptoError};
 use crate::key_kind::{Kind, Purpose, signing_key};
-use crate::records::{VERSION, View};
+use crate::records::View;
 
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct MachineFile {
-    version: u32,
     #[serde(flatten)]
     pub(crate) identity: Identity,
     /// Signs the machine's records.
@@ -25,6 +24,8 @@ pub(crate) struct MachineFile {
     /// Unwraps the machine's attribute keys.
     pub(crate) wrapping_seed: Blob,
 }
+
+impl Stored for MachineFile {}
 
 impl MachineFile {
     /// `least_serial` is that of the manifest that will enrol the machine.
@@ -35,17 +36,14 @@ impl MachineFile {
     ) -> Result<Self, CryptoError> {
         let transport_key = Kind::Ed25519.generate()?;
         Ok(Self {
-            version: VERSION,
             identity: Identity { name: name.to_owned(), authority, least_serial, transport_key },
             signing_seed: crypto::random_seed()?,
             wrapping_seed: crypto::random_seed()?,
         })
     }
 
-    pub(crate) fn read(path: &Path) -> Result<Self, MachineFileError> {
-        let bytes = Zeroizing::new(std::fs::read(path).map_err(FileError::at(path))?);
-        files::from_versioned_json(&bytes, VERSION)
-            .map_err(|error| MachineFileError::Format(path.to_owned(), error))
+    pub(crate) fn read(path: &Path) -> Result<Self, FileError> {
+        files::load_existing(path)
     }
 }
 
@@ -79,15 +77,4 @@ impl Identity {
         let certificate = CertificateParams::default().self_signed(&*key)?;
         Ok(Arc::new(CertifiedKey::new(vec![certificate.into()], signing_key(&self.transport_key)?)))
     }
-}
-
-/// Why a machine file cannot be used.
-#[derive(Debug, thiserror::Error)]
-pub enum MachineFileError {
-    /// It cannot be read.
-    #[error(transparent)]
-    File(#[from] FileError),
-    /// It is damaged, or from another release.
-    #[error("{}: {}", .0.display(), .1)]
-    Format(PathBuf, FormatError),
 }

@@ -16,7 +16,6 @@ mod transcript;
 pub(crate) use client::VaultClient;
 pub use error::{KeyProcessError, VaultError};
 pub(crate) use keyring::Vault;
-pub use machine_file::MachineFileError;
 pub(crate) use machine_file::{Identity, MachineFile};
 pub(crate) use protocol::{Heartbeat, OpenError, Request, SignRequest};
 pub use server::serve;

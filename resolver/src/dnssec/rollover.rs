@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use oblique_service::{Status, format_time};
+use oblique_service::{FileError, Status, format_time};
 use oblique_wire::Name;
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::entry_points::EntryPoints;
 use super::keys::{Dnskey, Ds, Key, dnskeys};
-use super::rollover_file::{self, KeyState, StateError, StoredAnchor, TrackedKey};
+use super::rollover_file::{self, KeyState, StoredAnchor, TrackedKey};
 use super::signature::{Signer, Verified, Verifier, VerifyError};
 use crate::error::SetupError;
 use crate::lookup::{Budget, Exhausted};
@@ -35,7 +35,7 @@ struct State {
     /// `None` until the anchor is first used, so that an idle resolver sends nothing.
     next_refresh: Option<Instant>,
     /// Why `keys` is not in the file.
-    save_error: Option<StateError>,
+    save_error: Option<FileError>,
 }
 
 impl TrustAnchor {
@@ -47,10 +47,7 @@ impl TrustAnchor {
         let follows_rollovers = settings.update_anchors;
         let file = settings.anchor_state.clone().filter(|_| follows_rollovers && settings.validate);
         let anchor = Self { zone, configured, follows_rollovers, file, state: Mutex::default() };
-        anchor.reread(&mut anchor.state.lock()).map_err(|error| SetupError::AnchorState {
-            file: anchor.file.clone().unwrap_or_default(),
-            cause: error.to_string(),
-        })?;
+        anchor.reread(&mut anchor.state.lock()).map_err(SetupError::AnchorState)?;
         Ok(anchor)
     }
 
@@ -200,7 +197,7 @@ impl TrustAnchor {
     }
 
     /// What was learnt from an anchor that the operator has since replaced counts for nothing.
-    fn reread(&self, state: &mut State) -> Result<(), StateError> {
+    fn reread(&self, state: &mut State) -> Result<(), FileError> {
         let Some(file) = &self.file else { return Ok(()) };
         let records = self.configured_records();
         let is_ours = |stored: &StoredAnchor| {

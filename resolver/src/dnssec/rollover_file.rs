@@ -1,9 +1,9 @@
 //! The file in which trust anchors keep what they have learnt of their zones' keys.
 
-use std::io::ErrorKind;
 use std::path::Path;
 
-use oblique_service::files::{create_private_folder, from_versioned_json, write_public};
+use oblique_service::FileError;
+use oblique_service::files::{self, Stored};
 use oblique_wire::Name;
 use serde::{Deserialize, Serialize};
 
@@ -36,45 +36,24 @@ pub(super) struct StoredAnchor {
     pub(super) keys: Vec<TrackedKey>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Contents {
-    version: u32,
     anchors: Vec<StoredAnchor>,
 }
 
-/// Why the file cannot be read or written.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(super) struct StateError(String);
+impl Stored for Contents {
+    const MODE: u32 = files::PUBLIC;
+}
 
 /// There is no file until a zone has changed its keys.
-pub(super) fn read(file: &Path) -> Result<Vec<StoredAnchor>, StateError> {
-    match std::fs::read(file) {
-        Ok(bytes) => {
-            Ok(from_versioned_json::<Contents>(&bytes, VERSION).map_err(state_error)?.anchors)
-        }
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            Ok(Vec::new())
-        }
-        Err(error) => Err(state_error(error)),
-    }
+pub(super) fn read(file: &Path) -> Result<Vec<StoredAnchor>, FileError> {
+    Ok(files::load::<Contents>(file)?.unwrap_or_default().anchors)
 }
 
 /// Replaces what is stored for one zone.
-pub(super) fn update(file: &Path, anchor: StoredAnchor) -> Result<(), StateError> {
-    let mut anchors = read(file)?;
-    anchors.retain(|other| other.zone != anchor.zone);
-    anchors.push(anchor);
-    let json = serde_json::to_string_pretty(&Contents { version: VERSION, anchors })
-        .map_err(state_error)?;
-    if let Some(folder) = file.parent() {
-        create_private_folder(folder).map_err(state_error)?;
-    }
-    write_public(file, json + "\n").map_err(state_error)
+pub(super) fn update(file: &Path, anchor: StoredAnchor) -> Result<(), FileError> {
+    files::update(file, |Contents { anchors }| {
+        anchors.retain(|other| other.zone != anchor.zone);
+        anchors.push(anchor);
+    })
 }
-
-fn state_error(cause: impl ToString) -> StateError {
-    StateError(cause.to_string())
-}
-
-const VERSION: u32 = 1;

@@ -1,23 +1,24 @@
 //! This machine's account with the CA.
 
 use instant_acme::{Account, AccountCredentials, NewAccount};
-use oblique_service::files;
+use oblique_service::files::Stored;
 use serde::{Deserialize, Serialize};
 
 use super::ca::{Ca, Directory};
 use super::error::AcmeError;
 use super::settings::AcmeSettings;
-use super::state_file::{StateFile, VERSION};
+use super::state_file::StateFile;
 
 #[derive(Deserialize, Serialize)]
 struct StoredAccount {
-    version: u32,
     account: AccountCredentials,
 }
 
+impl Stored for StoredAccount {}
+
 /// Returns the account in `file`, if there is one.
 pub(super) async fn open(ca: &Ca, file: &StateFile) -> Result<Option<Account>, AcmeError> {
-    let Some(StoredAccount { account, .. }) = file.read_json()? else { return Ok(None) };
+    let Some(StoredAccount { account }) = file.load()? else { return Ok(None) };
     let opened = Account::builder_with_http(Box::new(ca.clone())).from_credentials(account).await;
     opened.map(Some).map_err(|error| ca.explain(error))
 }
@@ -44,6 +45,6 @@ pub(super) async fn register(
     let created =
         builder.create(&applicant, settings.directory.to_string(), binding.as_ref()).await;
     let (opened, account) = created.map_err(|error| ca.explain(error))?;
-    file.write(files::secret_json(&StoredAccount { version: VERSION, account })?);
+    file.store(&StoredAccount { account });
     Ok(opened)
 }

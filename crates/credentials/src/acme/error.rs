@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 
 use http::StatusCode;
 use instant_acme::Problem;
-use oblique_service::files::FormatError;
 use oblique_service::metrics::{IntCounterVec, counters};
 use oblique_service::{FileError, printable};
 use oblique_tls::CertificateError;
@@ -48,8 +47,6 @@ pub enum AcmeError {
     Fleet(ProviderError),
     #[error("another machine of the fleet has taken the order over")]
     ClaimLost,
-    #[error("{}: {}", .0.display(), .1)]
-    Format(PathBuf, FormatError),
     #[error(transparent)]
     File(#[from] FileError),
     #[error(transparent)]
@@ -82,7 +79,7 @@ impl AcmeError {
             Self::NeedsExternalAccount | Self::UnknownProfile { .. } | Self::Refused { .. } => {
                 "refused"
             }
-            Self::File(_) | Self::Format(..) | Self::Fleet(_) => "storage",
+            Self::File(_) | Self::Fleet(_) => "storage",
             _ => "other",
         };
         FAILURES.with_label_values(&[reason]).inc();

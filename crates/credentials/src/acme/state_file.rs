@@ -1,11 +1,10 @@
 //! A file in the state folder whose contents are not lost when the disk refuses them.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use oblique_service::{FileError, Status, files};
+use oblique_service::files::{self, Stored};
+use oblique_service::{FileError, Status};
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
 use zeroize::Zeroizing;
 
 use super::error::AcmeError;
@@ -34,23 +33,24 @@ impl StateFile {
         if let Some(unsaved) = &*self.unsaved.lock() {
             return Ok(Some(unsaved.contents.clone()));
         }
-        match std::fs::read(&self.path) {
-            Ok(bytes) => Ok(Some(Zeroizing::new(bytes))),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(FileError::Io(self.path.clone(), error)),
-        }
+        files::read(&self.path)
     }
 
-    pub(super) fn read_json<T: DeserializeOwned>(&self) -> Result<Option<T>, AcmeError> {
-        let Some(bytes) = self.read()? else { return Ok(None) };
-        let parsed = files::from_versioned_json(&bytes, VERSION);
-        parsed.map(Some).map_err(|error| AcmeError::Format(self.path.clone(), error))
+    pub(super) fn load<T: Stored>(&self) -> Result<Option<T>, FileError> {
+        self.read()?.map(|bytes| files::decode(&self.path, &bytes)).transpose()
+    }
+
+    pub(super) fn store(&self, value: &impl Stored) {
+        match files::encode(&self.path, value) {
+            Ok(contents) => self.write(contents),
+            Err(error) => tracing::error!(%error, "cannot save a file for ACME"),
+        }
     }
 
     /// Saves `contents`, or else keeps them for [`StateFile::retry`].
     pub(super) fn write(&self, contents: Zeroizing<Vec<u8>>) {
         let mut unsaved = self.unsaved.lock();
-        let Err(error) = self.save(&contents) else { return *unsaved = None };
+        let Err(error) = files::write_secret(&self.path, &contents) else { return *unsaved = None };
         if unsaved.is_none() {
             tracing::error!(%error, "cannot save a file for ACME; it is kept in memory meanwhile");
         }
@@ -60,7 +60,9 @@ impl StateFile {
 
     pub(super) fn retry(&self) {
         let mut unsaved = self.unsaved.lock();
-        if unsaved.as_ref().is_some_and(|unsaved| self.save(&unsaved.contents).is_ok()) {
+        if let Some(Unsaved { contents, .. }) = &*unsaved
+            && files::write_secret(&self.path, contents).is_ok()
+        {
             tracing::info!(file = %self.path.display(), "saved a file that was kept in memory");
             *unsaved = None;
         }
@@ -71,12 +73,4 @@ impl StateFile {
             status.warn(format_args!("a restart would lose what cannot be saved: {error}"));
         }
     }
-
-    fn save(&self, contents: &[u8]) -> Result<(), FileError> {
-        files::create_private_folder(&self.path.with_file_name(""))?;
-        files::write_secret(&self.path, contents)
-    }
 }
-
-/// The version of the account's file and of the ledger's.
-pub(super) const VERSION: u32 = 1;

@@ -1,10 +1,10 @@
 //! An old backup catches up.
 
-use oblique_service::files::secret_json;
+use oblique_service::files;
 
 use super::TestFleet;
 use crate::authority::{AuthorityError, Risk};
-use crate::records::{Manifest, Refusal, StoreCopy, VERSION};
+use crate::records::{Manifest, Refusal, StoreCopy};
 
 #[tokio::test]
 async fn a_backup_catches_up_with_every_key_and_without_the_removed_machine() {
@@ -37,8 +37,8 @@ async fn two_histories_merge_with_the_removals_of_both() {
     let common = fleet.stored().await;
     fleet.authority.remove(&["at"]).unwrap();
     let first = fleet.commit().await;
-    let copy = StoreCopy { version: VERSION, records: fleet.view("de", &first).accepted };
-    std::fs::write(fleet.path("copy.json"), secret_json(&copy).unwrap()).unwrap();
+    let copy = StoreCopy { records: fleet.view("de", &first).accepted };
+    files::store(&fleet.path("copy.json"), &copy).unwrap();
 
     fleet.overwrite_store(&common);
     fleet.restore(&backup).await;

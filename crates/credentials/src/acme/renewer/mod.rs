@@ -6,13 +6,13 @@ mod fleet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use oblique_service::{Shutdown, Status, Throttle, files, format_time, unix_time};
+use oblique_service::files::{self, Stored};
+use oblique_service::{Shutdown, Status, Throttle, format_time, unix_time};
 use oblique_tls::pem::CertificateInfo;
 use oblique_tls::{CertificateWatch, Certificates};
 use parking_lot::Mutex;
 use rcgen::KeyPair;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use tokio::time::{sleep, timeout};
 use zeroize::Zeroizing;
 
@@ -27,7 +27,7 @@ use crate::acme::order::Order;
 use crate::acme::schedule::{self, Need};
 use crate::acme::served::{Certificate, Served};
 use crate::acme::settings::AcmeSettings;
-use crate::acme::state_file::{StateFile, VERSION};
+use crate::acme::state_file::StateFile;
 use advice::Advice;
 
 pub(crate) struct Renewer {
@@ -47,9 +47,10 @@ pub(crate) struct Renewer {
 
 #[derive(Deserialize, Serialize)]
 struct StoredLedger {
-    version: u32,
     ledger: Ledger,
 }
+
+impl Stored for StoredLedger {}
 
 impl Renewer {
     pub(crate) fn start(
@@ -282,7 +283,7 @@ impl Renewer {
     }
 
     fn read_ledger(&self) -> Result<(), AcmeError> {
-        if let Some(StoredLedger { ledger, .. }) = self.ledger_file.read_json()? {
+        if let Some(StoredLedger { ledger }) = self.ledger_file.load()? {
             self.ledger.lock().merge(&ledger, unix_time());
         }
         Ok(())
@@ -302,8 +303,7 @@ impl Renewer {
         let before = ledger.clone();
         edit(&mut ledger);
         if *ledger != before {
-            let stored = json!(StoredLedger { version: VERSION, ledger: ledger.clone() });
-            self.ledger_file.write(Zeroizing::new(format!("{stored:#}\n").into_bytes()));
+            self.ledger_file.store(&StoredLedger { ledger: ledger.clone() });
         }
     }
 
