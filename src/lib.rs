@@ -32,7 +32,7 @@ enum Command {
     /// Look a name up over ODoH, DoH, DoT, DoQ or plain DNS
     Query(Box<query::Args>),
     /// Look into a running stub, proxy or target, and change it without a restart
-    Ctl(oblique_daemon::ctl::Args),
+    Ctl(oblique_daemon::ctl::Args<oblique_client::Command>),
     /// Check a stub's config, its running daemon and each hop of its routes, and say what is broken
     Doctor(Box<oblique_client::DoctorArgs>),
     /// Wrap a target's private keys under geographic policies
@@ -64,7 +64,7 @@ pub fn toolbox() -> ExitCode {
 }
 
 /// Runs a daemon.
-pub fn daemon<D: Daemon + Parser + 'static>() -> ExitCode {
+pub fn daemon<D: Daemon + Parser>() -> ExitCode {
     finish(run(&D::parse()))
 }
 

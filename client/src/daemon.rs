@@ -5,23 +5,23 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use oblique_daemon::config::ServiceTable;
-use oblique_daemon::ctl::{Command, Reply, execute_on_resolver};
-use oblique_daemon::{Common, Daemon, Environment, Flags};
+use oblique_daemon::ctl::Reply;
+use oblique_daemon::{Common, Daemon, Environment, Flags, RestartOnly};
 use oblique_odoh::Protocol;
 use oblique_resolver::CacheHandover;
-use oblique_server::{Doh, TlsSettings, Transport};
+use oblique_server::{Doh, Server, Transport};
 use oblique_service::config::{ConfigPath, replace_if_given, replace_unless_empty};
 use oblique_service::{Failure, Status, state_dir};
 use oblique_tls::{Certificates, TlsServer};
 use oblique_upstream::ServerUrl;
-use oblique_wire::Question;
 
+use crate::certificate;
 use crate::config::{self, Config, Endpoint, Role, UrlOrStamp};
+use crate::control::Command;
 use crate::control::status::Snapshot;
 use crate::live::Live;
 use crate::page::Page;
 use crate::stub::Stub;
-use crate::{certificate, control};
 
 /// Takes plain DNS queries and sends them on obliviously
 #[derive(Debug, clap::Args)]
@@ -99,7 +99,7 @@ impl Daemon for Args {
     const ROLE: &str = "client";
     type Config = Config;
     type Prepared = Live;
-    type Fixed = TlsSettings;
+    type Command = Command;
     type Running = Arc<Stub>;
 
     fn parse_config(text: &str, path: &Path) -> Result<Config, Failure> {
@@ -141,8 +141,13 @@ impl Daemon for Args {
         }
     }
 
-    fn fixed_settings(config: &Config) -> TlsSettings {
-        config.tls.clone()
+    fn restart_only(config: &Config) -> RestartOnly {
+        RestartOnly::default()
+            .key("dns.listen", &config.dns.listen)
+            .key("doh.listen", &config.doh.listen)
+            .key("dot.listen", &config.dot.listen)
+            .key("page.listen", &config.page.listen)
+            .key("tls", &config.tls)
     }
 
     fn prepare(config: Config) -> Result<Live, Failure> {
@@ -182,29 +187,17 @@ impl Daemon for Args {
         stub.live().resolver.report_without_upstreams(status);
     }
 
-    async fn execute(stub: &Arc<Stub>, command: Command) -> Option<Result<Reply, Failure>> {
-        Some(match command {
-            Command::Why(why) => control::why(stub, &why).await,
-            Command::Allow { name, duration } => control::allow(stub, &name, duration.0),
-            Command::Pause { duration } => Ok(control::pause(stub, duration.0)),
-            Command::Portal { end: false } => control::open_portal(stub).await,
-            Command::Portal { end: true } => Ok(control::close_portal(stub)),
-            command => {
-                let live = Arc::clone(&stub.live());
-                let own_answer = match traced_question(&command) {
-                    Some(question) => stub.answer_by_itself(&live, &question).await,
-                    None => None,
-                };
-                return execute_on_resolver(&live.resolver, command, |_| own_answer).await;
-            }
-        })
+    async fn execute(
+        stub: &Arc<Stub>,
+        server: &Server,
+        command: Command,
+    ) -> Result<Reply, Failure> {
+        command.execute(stub, server).await
     }
-}
 
-/// A malformed question gives `None` here, and `execute_on_resolver` then reports it.
-fn traced_question(command: &Command) -> Option<Question> {
-    let Command::Trace(trace) = command else { return None };
-    Question::from_text(&trace.name, trace.rtype.as_deref()).ok()
+    fn flush_command(name: &str) -> Option<Command> {
+        Some(Command::Resolver(oblique_resolver_ctl::Command::flush_zone(name)))
+    }
 }
 
 fn start_encrypted_listeners(

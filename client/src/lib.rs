@@ -24,6 +24,7 @@ mod routes;
 mod skipped_lines;
 mod stub;
 
+pub use control::Command;
 pub use daemon::Args;
 pub use doctor::{DoctorArgs, doctor};
 pub use program::Program;

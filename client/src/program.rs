@@ -3,7 +3,7 @@
 use oblique_daemon::ctl;
 use oblique_service::Failure;
 
-use crate::{Args, DoctorArgs, doctor};
+use crate::{Args, Command, DoctorArgs, doctor};
 
 /// Takes plain DNS queries and sends them on obliviously
 #[derive(Debug, clap::Parser)]
@@ -19,7 +19,7 @@ pub struct Program {
 #[derive(Debug, clap::Subcommand)]
 enum Tool {
     /// Give a command to the running stub
-    Ctl(ctl::Args),
+    Ctl(ctl::Args<Command>),
     /// Check the config, the running stub and each hop of its routes, and say what is broken
     Doctor(Box<DoctorArgs>),
 }

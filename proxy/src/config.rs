@@ -28,7 +28,7 @@ pub struct Config {
     pub(crate) limits: Limits,
     pub(crate) tls: TlsSettings,
     pub(crate) acme: AcmeSettings,
-    ech: Option<EchSettings>,
+    pub(crate) ech: Option<EchSettings>,
     pub(crate) keys: Option<FleetSettings>,
     pub(crate) targets: TargetsTable,
     pub(crate) site: Vec<SiteTable>,

@@ -9,12 +9,14 @@ use std::time::Duration;
 use oblique_certificate_flags::CertificateFlags;
 use oblique_credentials::{ActiveCredentials, Credentials, FleetContext, KeyProviders};
 use oblique_daemon::config::ServiceTable;
-use oblique_daemon::{Common, Daemon, Environment, Flags};
-use oblique_server::Transport;
+use oblique_daemon::ctl::{Reply, Sample, top_clients};
+use oblique_daemon::{Common, Daemon, Environment, Flags, RestartOnly};
+use oblique_server::{Server, Transport};
 use oblique_service::config::{ConfigPath, replace_if_given, replace_unless_empty};
 use oblique_service::{Failure, Status};
 use oblique_upstream::stamp::{self, Properties, Role};
 use oblique_upstream::{Scheme, ServerUrl};
+use serde::Deserialize;
 
 use crate::config::Config;
 use crate::destination::Authority;
@@ -57,11 +59,18 @@ pub struct Prepared {
     policy: Policy,
 }
 
-/// The proxy's settings that only a restart changes.
-#[derive(PartialEq)]
-pub struct Fixed {
-    keys: oblique_credentials::Settings,
-    record_hook: Option<ConfigPath>,
+/// The proxy's commands. It resolves nothing, so its `top` knows no zones.
+#[derive(clap::Subcommand, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Command {
+    #[command(subcommand)]
+    Top(Top),
+}
+
+#[derive(clap::Subcommand, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Top {
+    Clients(Sample),
 }
 
 /// A proxy that has started.
@@ -74,7 +83,7 @@ impl<P: KeyProviders> Daemon for Args<P> {
     const ROLE: &str = "proxy";
     type Config = Config;
     type Prepared = Prepared;
-    type Fixed = Fixed;
+    type Command = Command;
     type Running = Running;
 
     fn flags(&self) -> &Flags {
@@ -111,8 +120,16 @@ impl<P: KeyProviders> Daemon for Args<P> {
         }
     }
 
-    fn fixed_settings(config: &Config) -> Fixed {
-        Fixed { keys: config.key_tables().fixed(), record_hook: config.record_hook.clone() }
+    fn restart_only(config: &Config) -> RestartOnly {
+        RestartOnly::default()
+            .key("https.listen", &config.https.listen)
+            .key("http3.listen", &config.http3.listen)
+            .key("http.listen", &config.http.listen)
+            .key("name", &config.name)
+            .key("record-hook", &config.record_hook)
+            .key("acme", &config.acme)
+            .key("ech", &config.ech)
+            .key("keys", &config.keys)
     }
 
     fn prepare(config: Config) -> Result<Prepared, Failure> {
@@ -167,6 +184,16 @@ impl<P: KeyProviders> Daemon for Args<P> {
     fn report(running: &Running, status: &mut Status) {
         running.credentials.report(status);
         running.relay.policy.load().targets.report(status);
+    }
+
+    async fn execute(_: &Running, server: &Server, command: Command) -> Result<Reply, Failure> {
+        match command {
+            Command::Top(Top::Clients(sample)) => top_clients(server, sample).await,
+        }
+    }
+
+    fn flush_command(_: &str) -> Option<Command> {
+        None
     }
 }
 

@@ -41,7 +41,7 @@ pub struct Config {
     pub(crate) limits: Limits,
     pub(crate) tls: TlsSettings,
     pub(crate) acme: AcmeSettings,
-    ech: Option<EchSettings>,
+    pub(crate) ech: Option<EchSettings>,
     pub(crate) odoh: Option<OdohSettings>,
     pub(crate) keys: Option<FleetSettings>,
     pub(crate) resolver: Settings,

@@ -2,20 +2,19 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use oblique_certificate_flags::CertificateFlags;
-use oblique_credentials::{
-    ActiveCredentials, Credentials, FleetContext, KeyProviders, OdohSettings,
-};
+use oblique_credentials::{ActiveCredentials, Credentials, FleetContext, KeyProviders};
 use oblique_daemon::config::ServiceTable;
-use oblique_daemon::ctl::{Command, Reply, execute_on_resolver};
-use oblique_daemon::{Common, Daemon, Environment, Flags};
+use oblique_daemon::ctl::Reply;
+use oblique_daemon::{Common, Daemon, Environment, Flags, RestartOnly};
 use oblique_resolver::CacheHandover;
-use oblique_server::{Doh, Transport};
-use oblique_service::config::{ConfigPath, replace_unless_empty};
+use oblique_resolver_ctl::Command;
+use oblique_server::{Doh, Server, Transport};
+use oblique_service::config::replace_unless_empty;
 use oblique_service::{Failure, Status};
 use oblique_traces::Exporter;
 use oblique_upstream::ServerUrl;
@@ -70,20 +69,6 @@ pub struct Prepared {
     keys: KeyPlan,
 }
 
-/// The target's settings that only a restart changes.
-#[derive(PartialEq)]
-pub struct Fixed {
-    name: Option<String>,
-    addresses: Vec<IpAddr>,
-    path: Option<String>,
-    keys: oblique_credentials::Settings,
-    odoh: Option<OdohSettings>,
-    has_gateway: bool,
-    pinned_key: bool,
-    record_hook: Option<ConfigPath>,
-    traces: Option<Exporter>,
-}
-
 /// A target that has started.
 pub struct Running {
     target: Arc<Target>,
@@ -96,7 +81,7 @@ impl<P: KeyProviders> Daemon for Args<P> {
     const ROLE: &str = "target";
     type Config = Config;
     type Prepared = Prepared;
-    type Fixed = Fixed;
+    type Command = Command;
     type Running = Running;
 
     fn flags(&self) -> &Flags {
@@ -138,18 +123,25 @@ impl<P: KeyProviders> Daemon for Args<P> {
         }
     }
 
-    fn fixed_settings(config: &Config) -> Fixed {
-        Fixed {
-            name: config.name.clone(),
-            addresses: config.addresses.clone(),
-            path: config.query_path().ok(),
-            keys: config.key_tables().fixed(),
-            odoh: config.odoh,
-            has_gateway: config.has_gateway(),
-            pinned_key: config.pinned_key,
-            record_hook: config.record_hook.clone(),
-            traces: config.traces.clone(),
-        }
+    fn restart_only(config: &Config) -> RestartOnly {
+        RestartOnly::default()
+            .key("doh.listen", &config.doh.listen)
+            .key("doh3.listen", &config.doh3.listen)
+            .key("dot.listen", &config.dot.listen)
+            .key("doq.listen", &config.doq.listen)
+            .key("http.listen", &config.http.listen)
+            .key("dns.listen", &config.dns.listen)
+            .key("name", &config.name)
+            .key("addresses", &config.addresses)
+            .key("path", &config.query_path())
+            .key("ohttp", &config.has_gateway())
+            .key("pinned-key", &config.pinned_key)
+            .key("record-hook", &config.record_hook)
+            .key("acme", &config.acme)
+            .key("ech", &config.ech)
+            .key("odoh", &config.odoh)
+            .key("keys", &config.keys)
+            .key("traces", &config.traces)
     }
 
     fn prepare(config: Config) -> Result<Prepared, Failure> {
@@ -222,11 +214,17 @@ impl<P: KeyProviders> Daemon for Args<P> {
         running.target.report(status);
     }
 
-    async fn execute(running: &Running, command: Command) -> Option<Result<Reply, Failure>> {
+    async fn execute(
+        running: &Running,
+        server: &Server,
+        command: Command,
+    ) -> Result<Reply, Failure> {
         let target = &running.target;
-        execute_on_resolver(&target.resolver(), command, |question| {
-            target.discovery_answer(question)
-        })
-        .await
+        let own_answer = async |question: &_| target.discovery_answer(question);
+        command.execute(&target.resolver(), server, own_answer).await
+    }
+
+    fn flush_command(name: &str) -> Option<Command> {
+        Some(Command::flush_zone(name))
     }
 }

@@ -49,7 +49,7 @@ fn a_reload_changes_zones_and_targets_under_open_connections() {
         &[],
     ));
     assert_eq!(dns::option(&reply, 11), Some(vec![0, 70]));
-    assert_has!(target.log(), "wait for a restart", "z.zone:1");
+    assert_has!(target.log(), "changes to `service.workers` wait for a restart", "z.zone:1");
 
     assert_has!(ask(stub.address, "a.any.z.test"), "will not relay");
     assert!(proxy.reload(&format!("targets.allow = 'localhost:{}'", target.address.port())));

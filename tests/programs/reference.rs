@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use oblique::Providers;
+use oblique_daemon::{Daemon, RestartOnly};
 use oblique_testkit::{Site, output, project};
 
 #[test]
@@ -13,6 +15,22 @@ fn every_config_key_is_documented_and_no_other() {
         assert!(collect_keys(&site, role, "@", &mut keys));
     }
     assert_same(&keys, &first_column("configuration.md"));
+}
+
+#[test]
+fn every_key_that_waits_for_a_restart_is_documented_and_no_other() {
+    fn check<D: Daemon>(row: &str) {
+        let keys = RestartOnly::of::<D>(&mut D::parse_config("", Path::new("")).unwrap());
+        let text = page("running.md");
+        let is_its_row =
+            |line: &&str| line.starts_with("| Every daemon |") || line.starts_with(row);
+        let documented = text.lines().filter(is_its_row).flat_map(code_spans);
+        let documented = documented.map(|span| span.trim_matches(['[', ']']).to_owned());
+        assert_same(&keys.names().map(str::to_owned).collect(), &documented.collect());
+    }
+    check::<oblique_client::Args>("| The stub |");
+    check::<oblique_proxy::Args<Providers>>("| The proxy |");
+    check::<oblique_target::Args<Providers>>("| The target |");
 }
 
 #[test]

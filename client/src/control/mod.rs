@@ -1,23 +1,21 @@
 //! What the user can ask of the running stub, through `oblique ctl` or the status page.
 
+mod command;
 mod explain;
 pub(crate) mod status;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use oblique_daemon::ctl::{Reply, Why};
+use oblique_daemon::ctl::Reply;
 use oblique_service::{Failure, Span};
-use serde_json::json;
+use serde::Serialize;
 
 use crate::plain::Reason;
 use crate::stub::{Portal, Stub};
+pub use command::Command;
 pub(crate) use explain::{Explanation, explain, parse_name, without_dot};
-
-pub(crate) async fn why(stub: &Stub, why: &Why) -> Result<Reply, Failure> {
-    let explanation = explain(stub, parse_name(&why.name)?, why.qtype.parse()?, why.client).await;
-    Ok(Reply::new(&explanation, serde_json::to_value(&explanation)?))
-}
 
 pub(crate) fn allow(stub: &Stub, name: &str, duration: Duration) -> Result<Reply, Failure> {
     let name = parse_name(name)?;
@@ -31,7 +29,7 @@ pub(crate) fn allow(stub: &Stub, name: &str, duration: Duration) -> Result<Reply
     } else {
         format!("{name} and the names below it are allowed for {}", Span(duration))
     };
-    Ok(Reply::new(text, json!({"name": name, "seconds": duration.as_secs()})))
+    Ok(Reply::new(text, Allowed { name, seconds: duration.as_secs() }))
 }
 
 pub(crate) fn pause(stub: &Stub, duration: Duration) -> Reply {
@@ -42,7 +40,7 @@ pub(crate) fn pause(stub: &Stub, duration: Duration) -> Reply {
         format!("blocking is paused for {}", Span(duration))
     };
     tracing::info!("{text}");
-    Reply::new(text, json!({"seconds": duration.as_secs()}))
+    Reply::new(text, Paused { seconds: duration.as_secs() })
 }
 
 pub(crate) async fn open_portal(stub: &Arc<Stub>) -> Result<Reply, Failure> {
@@ -54,7 +52,7 @@ pub(crate) async fn open_portal(stub: &Arc<Stub>) -> Result<Reply, Failure> {
     };
     if !stub.open_portal().await {
         let text = "a route works, so there is no portal to log in to; nothing has changed";
-        return Ok(Reply::new(text, json!({"open": false, "seconds": 0})));
+        return Ok(Reply::new(text, PortalState::default()));
     }
     let text = format!(
         "names now go unencrypted to this network's resolver, {server}, for {} or until a route works\n\
@@ -62,10 +60,29 @@ pub(crate) async fn open_portal(stub: &Arc<Stub>) -> Result<Reply, Failure> {
         Span(Portal::DURATION)
     );
     let seconds = Portal::DURATION.as_secs();
-    Ok(Reply::new(text, json!({"open": true, "seconds": seconds, "resolvers": servers})))
+    Ok(Reply::new(text, PortalState { open: true, seconds, resolvers: servers }))
 }
 
 pub(crate) fn close_portal(stub: &Stub) -> Reply {
     stub.portal.end_early();
-    Reply::new("names are encrypted again", json!({"open": false, "seconds": 0}))
+    Reply::new("names are encrypted again", PortalState::default())
+}
+
+#[derive(Serialize)]
+struct Allowed {
+    name: String,
+    seconds: u64,
+}
+
+#[derive(Serialize)]
+struct Paused {
+    seconds: u64,
+}
+
+#[derive(Default, Serialize)]
+struct PortalState {
+    open: bool,
+    seconds: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    resolvers: Vec<SocketAddr>,
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use oblique_daemon::config::ControlSocket;
-use oblique_daemon::ctl::{self, Command};
+use oblique_daemon::ctl;
 use oblique_service::platform::{self, PortHolder};
 use oblique_upstream::ask_plain;
 use oblique_wire::{Name, QueryStyle, Question, Rcode, RecordType};
@@ -113,12 +113,11 @@ async fn ask_status(socket: PathBuf) -> Result<String, Fault> {
     if UnixStream::connect(&socket).is_err() {
         return Ok("Only root or the stub's user can ask the running stub for its status.".into());
     }
-    let asked = tokio::task::spawn_blocking(move || ctl::call(&socket, Command::Status)).await;
+    let asked = tokio::task::spawn_blocking(move || ctl::ask_status(&socket)).await;
     let reply = asked
         .map_err(|error| Fault::new(error, RESTART))?
         .map_err(|error| Fault::new(error, RESTART))?;
-    let problems = reply.json["problems"].as_array().into_iter().flatten();
-    let problems: Vec<_> = problems.filter_map(|problem| problem["message"].as_str()).collect();
+    let problems: Vec<_> = reply.problems().into_iter().map(|problem| problem.message).collect();
     match (reply.is_success, problems.join("; ")) {
         (true, warnings) if warnings.is_empty() => {
             Ok("The running stub reports no problem.".into())

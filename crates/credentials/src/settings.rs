@@ -25,11 +25,6 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Returns the tables without what a reload can change, for comparison.
-    pub fn fixed(self) -> Self {
-        Self { tls: TlsSettings::default(), ..self }
-    }
-
     /// Returns the folder in which state is kept.
     pub fn state_dir(&self) -> Result<PathBuf, Failure> {
         state_dir(self.state_dir.as_deref())

@@ -9,13 +9,14 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 use oblique_server::{
     Client, HttpService, Limits, Listener, Server, ServerError, Transport, parameter, text_response,
 };
-use oblique_service::{Shutdown, metrics};
+use oblique_service::{Severity, Shutdown, metrics};
 
-use crate::ctl::{Command, Controller, Flush};
+use crate::Daemon;
+use crate::ctl::{Command, Controller, SharedCommand, no_such_command};
 
-pub(crate) fn serve(
+pub(crate) fn serve<D: Daemon>(
     address: SocketAddr,
-    controller: Controller,
+    controller: Controller<D>,
     shutdown: &Shutdown,
 ) -> Result<(), ServerError> {
     // The port has a server of its own, so that a full daemon can still be watched.
@@ -29,9 +30,9 @@ pub(crate) fn serve(
     Ok(())
 }
 
-struct Admin(Controller);
+struct Admin<D: Daemon>(Controller<D>);
 
-impl HttpService for Admin {
+impl<D: Daemon> HttpService for Admin<D> {
     const BODY_LIMIT: usize = 0;
 
     async fn respond(&self, request: Request<Bytes>, client: Client) -> Response<Bytes> {
@@ -45,10 +46,10 @@ impl HttpService for Admin {
     }
 }
 
-impl Admin {
+impl<D: Daemon> Admin<D> {
     async fn metrics(&self) -> Response<Bytes> {
         // Asking for the status brings `oblique_ready` up to date.
-        let _ = self.0.call(Command::Status).await;
+        let _ = self.0.call(Command::Shared(SharedCommand::Status)).await;
         let mut response = Response::new(metrics::render().into());
         let format = HeaderValue::from_static("text/plain; version=0.0.4");
         response.headers_mut().insert(CONTENT_TYPE, format);
@@ -56,15 +57,12 @@ impl Admin {
     }
 
     async fn readiness(&self) -> Response<Bytes> {
-        let reasons = match self.0.call(Command::Status).await {
+        let reasons = match self.0.call(Command::Shared(SharedCommand::Status)).await {
             Ok(status) if status.is_success => return text_response(StatusCode::OK, "ready"),
             Ok(status) => {
-                let problems = status.json["problems"].as_array().into_iter().flatten();
-                let fatal = problems.filter(|problem| problem["severity"] == "not_ready");
-                fatal
-                    .filter_map(|problem| problem["message"].as_str())
-                    .collect::<Vec<_>>()
-                    .join("\n")
+                let problems = status.problems().into_iter();
+                let fatal = problems.filter(|problem| problem.severity == Severity::NotReady);
+                fatal.map(|problem| problem.message).collect::<Vec<_>>().join("\n")
             }
             Err(error) => error.to_string(),
         };
@@ -80,7 +78,10 @@ impl Admin {
         let Some(name) = name else {
             return text_response(StatusCode::BAD_REQUEST, "POST /flush?name=NAME");
         };
-        match self.0.call(Command::Flush(Flush::zone(&name))).await {
+        let Some(command) = D::flush_command(&name) else {
+            return text_response(StatusCode::BAD_REQUEST, &no_such_command::<D>());
+        };
+        match self.0.call(Command::Own(command)).await {
             Ok(_) => text_response(StatusCode::OK, "flushed"),
             Err(cause) => text_response(StatusCode::BAD_REQUEST, &cause.to_string()),
         }

@@ -6,21 +6,21 @@ use oblique_server::{Limits, Listeners, Server};
 use oblique_service::{Failure, Handover, Shutdown, Status, config, read_text};
 use serde::de::DeserializeOwned;
 
-use crate::Flags;
 use crate::config::{ControlSocket, ServiceTable};
-use crate::ctl::{Command, Reply};
+use crate::ctl::Reply;
+use crate::{Flags, RestartOnly};
 
 /// A daemon's command line, and how to start from it.
 ///
 /// A start goes `parse_config`, `apply`, `prepare`, `start`. `--check` stops after `prepare`, and a reload
 /// ends with `reload` in place of `start`.
-pub trait Daemon {
+pub trait Daemon: 'static {
     /// Its name in metrics and in the name of its control socket.
     const ROLE: &str;
     /// The contents of its config file.
     type Config: DeserializeOwned + Send + 'static;
-    /// Its own settings that only a restart changes.
-    type Fixed: PartialEq;
+    /// The commands of `oblique ctl` that it takes, beyond those that all daemons do.
+    type Command: clap::Subcommand + DeserializeOwned + Send + 'static;
     /// Everything loaded and checked, with nothing yet bound or written.
     type Prepared: Send + 'static;
     /// What it keeps while it runs.
@@ -43,8 +43,8 @@ pub trait Daemon {
     /// Returns the other settings that all daemons have.
     fn common(config: &Self::Config) -> Common;
 
-    /// Returns its own settings that only a restart changes.
-    fn fixed_settings(config: &Self::Config) -> Self::Fixed;
+    /// Returns its own keys that only a restart changes.
+    fn restart_only(config: &Self::Config) -> RestartOnly;
 
     /// Reads every file that the config names.
     fn prepare(config: Self::Config) -> Result<Self::Prepared, Failure>;
@@ -61,14 +61,15 @@ pub trait Daemon {
     /// Adds its own entries and problems to what `oblique ctl status` and `/readyz` report.
     fn report(running: &Self::Running, status: &mut Status);
 
-    /// Carries out a command of `oblique ctl` that is not the same for all daemons. Returns `None`
-    /// for one that this daemon does not have.
+    /// Carries out one of its own commands.
     fn execute(
-        _running: &Self::Running,
-        _command: Command,
-    ) -> impl Future<Output = Option<Result<Reply, Failure>>> {
-        async { None }
-    }
+        running: &Self::Running,
+        server: &Server,
+        command: Self::Command,
+    ) -> impl Future<Output = Result<Reply, Failure>>;
+
+    /// Returns the command that `POST /flush?name=NAME` stands for, if it has one.
+    fn flush_command(name: &str) -> Option<Self::Command>;
 }
 
 /// The settings outside `[service]` that all daemons have.

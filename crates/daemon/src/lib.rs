@@ -10,7 +10,9 @@ mod daemon;
 mod flags;
 mod instance;
 mod lifecycle;
+mod restart_only;
 
 pub use daemon::{Common, Daemon, Environment, read_config};
 pub use flags::{Flags, LogLevel};
 pub use lifecycle::run;
+pub use restart_only::RestartOnly;

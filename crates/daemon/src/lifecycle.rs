@@ -16,16 +16,16 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::ServiceTable;
-use crate::ctl::{self, Call, Command};
-use crate::instance::{Fixed, Instance};
-use crate::{Common, Daemon, Environment, admin, read_config};
+use crate::ctl::{self, Call, Command, SharedCommand};
+use crate::instance::Instance;
+use crate::{Common, Daemon, Environment, RestartOnly, admin, read_config};
 
 /// Runs a daemon until it is told to stop.
-pub fn run<D: Daemon + 'static>(daemon: &D) -> Result<(), Failure> {
+pub fn run<D: Daemon>(daemon: &D) -> Result<(), Failure> {
     let restart = Restart::inherit().context("inheriting sockets")?;
     let flags = daemon.flags();
     let mut config = read_config(daemon)?;
-    let fixed = Fixed::of::<D>(&mut config);
+    let restart_only = RestartOnly::of::<D>(&mut config);
     let common = D::common(&config);
     let service = D::service(&mut config).clone();
     start_logging(service.log_level.into(), service.log_format);
@@ -48,7 +48,7 @@ pub fn run<D: Daemon + 'static>(daemon: &D) -> Result<(), Failure> {
 
     let workers = service.workers.map(|workers| workers.get().into());
     let runtime = runtime(workers).context("starting")?;
-    let launch = Launch { prepared, fixed, common, service, restart };
+    let launch = Launch { prepared, restart_only, common, service, restart };
     let outcome = runtime.block_on(serve(daemon, launch));
     runtime.shutdown_background();
     outcome
@@ -57,14 +57,14 @@ pub fn run<D: Daemon + 'static>(daemon: &D) -> Result<(), Failure> {
 /// What is known before the runtime starts.
 struct Launch<D: Daemon> {
     prepared: D::Prepared,
-    fixed: Fixed<D::Fixed>,
+    restart_only: RestartOnly,
     common: Common,
     service: ServiceTable,
     restart: Restart,
 }
 
-async fn serve<D: Daemon + 'static>(daemon: &D, launch: Launch<D>) -> Result<(), Failure> {
-    let Launch { prepared, fixed, common, service, restart } = launch;
+async fn serve<D: Daemon>(daemon: &D, launch: Launch<D>) -> Result<(), Failure> {
+    let Launch { prepared, restart_only, common, service, restart } = launch;
     // Signals are caught first, so that one which comes during the start does not kill.
     let mut stop = StopSignals::catch()?;
     let mut restart_signal = signal(SignalKind::user_defined2())?;
@@ -80,9 +80,9 @@ async fn serve<D: Daemon + 'static>(daemon: &D, launch: Launch<D>) -> Result<(),
         restart.sweep(folder);
     }
     let running = D::start(prepared, &environment).await?;
-    let instance = Instance::new(daemon, running, server, fixed, service.log_level);
+    let instance = Instance::new(daemon, running, server, restart_only, service.log_level);
 
-    let (controller, mut calls) = ctl::channel();
+    let (controller, mut calls) = ctl::channel::<D>();
     let place = ctl::Place { role: D::ROLE, state_dir: common.state_dir.as_deref() };
     let socket = ctl::Socket::open(&service.control_socket, place, restart.has_predecessor())?;
     // The admin port opens last, so that an answer from it means that every listener is up.
@@ -93,12 +93,14 @@ async fn serve<D: Daemon + 'static>(daemon: &D, launch: Launch<D>) -> Result<(),
     announce_ready(&restart);
 
     let mut commands = FuturesUnordered::new();
-    let execute = async |call: Call| call.answer(|command| instance.execute(command)).await;
+    let execute = async |call: Call<D>| call.answer(|command| instance.execute(command)).await;
     loop {
         tokio::select! {
             () = stop.next() => break,
             _ = restart_signal.recv() => restart.start_successor(),
-            _ = reload_signal.recv() => commands.push(execute(Call::unanswered(Command::Reload))),
+            _ = reload_signal.recv() => {
+                commands.push(execute(Call::unanswered(Command::Shared(SharedCommand::Reload))));
+            }
             Some(call) = calls.recv() => commands.push(execute(call)),
             Some(()) = commands.next() => {}
         }

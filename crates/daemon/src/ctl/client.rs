@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use oblique_service::{Failure, print};
-use serde_json::json;
+use serde::Serialize;
 
 use super::command::{Request, Response};
 use super::place::{ROLES, candidates, is_socket};
-use super::{Command, Reply, Sample};
+use super::{Command, Reply, Sample, SharedCommand};
 
-/// The command line of `oblique ctl`.
+/// The command line of `oblique ctl`, with the roles' commands in `Own`.
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct Args<Own: clap::Subcommand> {
     /// The daemon's control socket, or the folder that holds it [default: that of the one daemon
     /// which is running]
     #[arg(short, long, global = true, value_name = "PATH")]
@@ -26,26 +26,33 @@ pub struct Args {
     #[arg(long, global = true)]
     json: bool,
     #[command(subcommand)]
-    command: Command,
+    command: Command<Own>,
 }
 
 /// Sends the command to a daemon, and prints its reply.
-pub fn run(args: &Args) -> Result<(), Failure> {
-    let outcome = find_socket(args).and_then(|socket| call(&socket, args.command.clone()));
+pub fn run<Own: clap::Subcommand + Serialize>(args: &Args<Own>) -> Result<(), Failure> {
+    let outcome = find_socket(args).and_then(|socket| match &args.command {
+        Command::Shared(SharedCommand::Status) => ask_status(&socket),
+        command => call(&socket, command, TIMEOUT),
+    });
     match &outcome {
         Ok(reply) if args.json => print(format_args!("{:#}", reply.json))?,
         Ok(reply) => print(&reply.text)?,
         Err(error) if args.json => {
-            print(format_args!("{:#}", json!({"error": error.to_string()})))?
+            print(serde_json::to_string_pretty(&Refused { error: error.to_string() })?)?
         }
         Err(_) => {}
     }
     if outcome?.is_success { Ok(()) } else { Err(Failure::already_reported()) }
 }
 
-/// Sends a command to the daemon at `socket`, and waits for its reply. It blocks.
-pub fn call(socket: &Path, command: Command) -> Result<Reply, Failure> {
-    let response = exchange(socket, command).map_err(|error| {
+/// Asks the daemon at `socket` for its status. It blocks.
+pub fn ask_status(socket: &Path) -> Result<Reply, Failure> {
+    call(socket, SharedCommand::Status, STATUS_TIMEOUT)
+}
+
+fn call(socket: &Path, command: impl Serialize, timeout: Duration) -> Result<Reply, Failure> {
+    let response = exchange(socket, command, timeout).map_err(|error| {
         let cause = match error.kind() {
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => "no daemon is listening there",
             ErrorKind::PermissionDenied => {
@@ -60,8 +67,7 @@ pub fn call(socket: &Path, command: Command) -> Result<Reply, Failure> {
     response?.map_err(Failure::new)
 }
 
-fn exchange(socket: &Path, command: Command) -> io::Result<Response> {
-    let timeout = if matches!(command, Command::Status) { STATUS_TIMEOUT } else { TIMEOUT };
+fn exchange(socket: &Path, command: impl Serialize, timeout: Duration) -> io::Result<Response> {
     let mut stream = UnixStream::connect(socket)?;
     stream.set_read_timeout(Some(timeout))?;
     stream.set_write_timeout(Some(timeout))?;
@@ -71,7 +77,7 @@ fn exchange(socket: &Path, command: Command) -> io::Result<Response> {
     Ok(serde_json::from_slice(&line)?)
 }
 
-fn find_socket(args: &Args) -> Result<PathBuf, Failure> {
+fn find_socket(args: &Args<impl clap::Subcommand>) -> Result<PathBuf, Failure> {
     let folder = match &args.socket {
         Some(path) if !path.is_dir() => return Ok(path.clone()),
         folder => folder.as_deref(),
@@ -102,6 +108,11 @@ fn may_be_live(path: &Path) -> bool {
         Ok(_) => is_socket(path),
         Err(error) => error.kind() == ErrorKind::PermissionDenied,
     }
+}
+
+#[derive(Serialize)]
+struct Refused {
+    error: String,
 }
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(5);

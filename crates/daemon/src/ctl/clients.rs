@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use ipnet::IpNet;
-use oblique_server::{Denial, DenyList, Server};
+use oblique_server::{ClientSample, Denial, DenyList, Server};
 use oblique_service::{Failure, Span, unix_time};
-use serde_json::json;
+use serde::Serialize;
 
-use super::{Deny, DenyAction, Reply, Sample};
+use super::command::{Deny, DenyAction, Removed, Reply, Sample};
 
 pub(crate) fn deny(server: &Server, deny: Deny) -> Result<Reply, Failure> {
     match (deny.action, deny.prefix) {
@@ -17,7 +17,8 @@ pub(crate) fn deny(server: &Server, deny: Deny) -> Result<Reply, Failure> {
     }
 }
 
-pub(crate) async fn top_clients(server: &Server, sample: Sample) -> Result<Reply, Failure> {
+/// Carries out `top clients`.
+pub async fn top_clients(server: &Server, sample: Sample) -> Result<Reply, Failure> {
     let duration = sample.duration()?;
     let mut clients = server
         .sample_clients(duration)
@@ -44,8 +45,7 @@ pub(crate) async fn top_clients(server: &Server, sample: Sample) -> Result<Reply
             rate(client.refused),
         );
     }
-    let json = json!({"seconds": duration.as_secs_f64(), "queries": queries, "clients": clients});
-    Ok(Reply::new(text, json))
+    Ok(Reply::new(text, TopClients { seconds: duration.as_secs_f64(), queries, clients }))
 }
 
 fn add(server: &Server, prefix: IpNet, duration: Span) -> Result<Reply, Failure> {
@@ -59,14 +59,14 @@ fn add(server: &Server, prefix: IpNet, duration: Span) -> Result<Reply, Failure>
     }
     // The log does not say which network, since that is a client's address.
     tracing::info!(%duration, "the operator has denied a network");
-    let json = json!(Denial { prefix, expires: Some(expires) });
+    let json = Denial { prefix, expires: Some(expires) };
     Ok(Reply::new(format_args!("{prefix} is denied for {duration}"), json))
 }
 
 fn remove(list: &DenyList, prefix: IpNet) -> Result<Reply, Failure> {
     if list.remove(prefix) {
         tracing::info!("the operator has let a denied network back in");
-        return Ok(Reply::new(format_args!("removed {prefix}"), json!({"removed": prefix})));
+        return Ok(Reply::new(format_args!("removed {prefix}"), Removed { removed: prefix }));
     }
     let is_configured = list.list().iter().any(|denial| denial.prefix.trunc() == prefix);
     let reason = if is_configured {
@@ -86,9 +86,18 @@ fn list(list: &DenyList) -> Reply {
         }
         None => format!("{prefix}  by the config"),
     };
-    let mut text = denials.iter().map(line).collect::<Vec<_>>().join("\n");
-    if denials.is_empty() {
-        text = "no network is denied".into();
-    }
-    Reply::new(text, json!({"denied": denials}))
+    let lines = denials.iter().map(line).collect();
+    Reply::list(lines, "no network is denied", Denied { denied: denials })
+}
+
+#[derive(Serialize)]
+struct TopClients {
+    seconds: f64,
+    queries: u64,
+    clients: Vec<ClientSample>,
+}
+
+#[derive(Serialize)]
+struct Denied {
+    denied: Vec<Denial>,
 }

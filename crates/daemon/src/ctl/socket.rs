@@ -16,7 +16,8 @@ use tokio::time::timeout;
 
 use super::command::{Request, Response};
 use super::place::is_socket;
-use super::{Controller, Place};
+use super::{Controller, Place, no_such_command};
+use crate::Daemon;
 use crate::config::ControlSocket;
 
 /// A control socket that is bound under a temporary name.
@@ -56,9 +57,9 @@ impl Socket {
         }
     }
 
-    pub(crate) fn serve(
+    pub(crate) fn serve<D: Daemon>(
         self,
-        controller: Controller,
+        controller: Controller<D>,
         shutdown: &Shutdown,
     ) -> Result<SocketFile, Failure> {
         let Self { listener, mut file, path } = self;
@@ -107,7 +108,7 @@ fn bind_private(path: PathBuf) -> io::Result<(UnixListener, SocketFile)> {
     Ok((UnixListener::from_std(socket.into())?, file))
 }
 
-async fn accept_forever(listener: UnixListener, controller: Controller) {
+async fn accept_forever<D: Daemon>(listener: UnixListener, controller: Controller<D>) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
@@ -124,16 +125,17 @@ async fn accept_forever(listener: UnixListener, controller: Controller) {
     }
 }
 
-async fn serve_connection(mut stream: UnixStream, controller: &Controller) -> io::Result<()> {
+async fn serve_connection<D: Daemon>(
+    mut stream: UnixStream,
+    controller: &Controller<D>,
+) -> io::Result<()> {
     let mut line = Vec::new();
     let mut reader = BufReader::new((&mut stream).take(MAX_REQUEST));
     timeout(IO_TIMEOUT, reader.read_until(b'\n', &mut line)).await??;
     let response: Response = match serde_json::from_slice(&line) {
         Ok(Request { command }) => controller.call(command).await.map_err(|why| why.to_string()),
-        Err(_) => Err(format!(
-            "the daemon, which is version {}, does not understand that command",
-            env!("CARGO_PKG_VERSION")
-        )),
+        Err(error) if error.is_data() => Err(no_such_command::<D>()),
+        Err(_) => Err("the daemon does not understand that command".into()),
     };
     let mut bytes = serde_json::to_vec(&response)?;
     bytes.push(b'\n');

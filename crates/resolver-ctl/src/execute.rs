@@ -1,43 +1,47 @@
-//! The commands about names: `trace`, `flush`, `nta`, `limit` and `top zones`.
+//! Carries the commands out, and words their replies.
 
 use std::time::Duration;
 
+use oblique_daemon::ctl::{Removed, Reply, Sample, top_clients};
 use oblique_resolver::{
     ControlError, MissLimit, NegativeAnchor, Resolver, Step, StepKind, ZoneCount,
 };
+use oblique_server::Server;
 use oblique_service::{Context, Failure, Span, unix_time};
 use oblique_wire::{Answer, Header, Name, Question};
-use serde_json::json;
+use serde::Serialize;
 
-use super::command::{Command, Reply, Sample, Top};
-use super::resolver_command::{Flush, Limit, LimitAction, Nta, Trace};
+use crate::{Command, Flush, Limit, LimitAction, Nta, Top, Trace};
 
-/// Carries out a command that acts on a resolver, and returns `None` for any other.
-///
-/// `own_answer` gives the answers that the daemon finds before it asks its resolver, so that `trace`
-/// shows the truth and sends no name out that a client's query would not.
-pub async fn execute_on_resolver(
-    resolver: &Resolver,
-    command: Command,
-    own_answer: impl FnOnce(&Question) -> Option<Answer>,
-) -> Option<Result<Reply, Failure>> {
-    Some(match command {
-        Command::Trace(arguments) => trace(resolver, &arguments, own_answer).await,
-        Command::Flush(arguments) => flush(resolver, &arguments),
-        Command::Nta(arguments) => nta(resolver, arguments),
-        Command::Limit(arguments) => limit(resolver, arguments),
-        Command::Top(Top::Zones(sample)) => top_zones(resolver, sample).await,
-        _ => return None,
-    })
+impl Command {
+    /// Carries the command out.
+    ///
+    /// `own_answer` gives the answers that the daemon finds before it asks its resolver, so that
+    /// `trace` shows the truth and sends no name out that a client's query would not.
+    pub async fn execute(
+        self,
+        resolver: &Resolver,
+        server: &Server,
+        own_answer: impl AsyncFnOnce(&Question) -> Option<Answer>,
+    ) -> Result<Reply, Failure> {
+        match self {
+            Self::Top(Top::Clients(sample)) => top_clients(server, sample).await,
+            Self::Top(Top::Zones(sample)) => top_zones(resolver, sample).await,
+            Self::Trace(arguments) => trace(resolver, &arguments, own_answer).await,
+            Self::Flush(arguments) => flush(resolver, &arguments),
+            Self::Nta(arguments) => nta(resolver, arguments),
+            Self::Limit(arguments) => limit(resolver, arguments),
+        }
+    }
 }
 
 async fn trace(
     resolver: &Resolver,
     trace: &Trace,
-    own_answer: impl FnOnce(&Question) -> Option<Answer>,
+    own_answer: impl AsyncFnOnce(&Question) -> Option<Answer>,
 ) -> Result<Reply, Failure> {
     let question = Question::from_text(&trace.name, trace.rtype.as_deref())?;
-    let (answer, steps) = match own_answer(&question) {
+    let (answer, steps) = match own_answer(&question).await {
         Some(answer) => {
             let text = "the daemon answers this name by itself".to_owned();
             (answer, vec![Step { elapsed: Duration::ZERO, kind: StepKind::Local, text }])
@@ -53,14 +57,14 @@ async fn trace(
     if let Some(error) = &answer.error {
         text += &format!(": {error}");
     }
-    let json = json!({
-        "name": question.name,
-        "type": question.qtype.to_string(),
-        "steps": steps,
-        "status": answer.rcode().to_string(),
-        "validated": is_validated,
-        "extended_error": answer.error.as_ref().map(|error| json!({"code": error.code, "text": error.text})),
-    });
+    let json = Traced {
+        name: &question.name,
+        r#type: question.qtype.to_string(),
+        steps,
+        status: answer.rcode().to_string(),
+        validated: is_validated,
+        extended_error: answer.error.as_ref().map(|e| TracedError { code: e.code, text: &e.text }),
+    };
     Ok(Reply { is_success: answer.rcode().is_conclusive(), ..Reply::new(text, json) })
 }
 
@@ -72,35 +76,31 @@ fn flush(resolver: &Resolver, flush: &Flush) -> Result<Reply, Failure> {
         failures_only: flush.failures,
     });
     let entries = if removed == 1 { "entry" } else { "entries" };
-    Ok(Reply::new(format_args!("flushed {removed} {entries}"), json!({"flushed": removed})))
+    Ok(Reply::new(format_args!("flushed {removed} {entries}"), Flushed { flushed: removed }))
 }
 
 fn nta(resolver: &Resolver, nta: Nta) -> Result<Reply, Failure> {
-    let describe = |NegativeAnchor { zone, time_left }: &NegativeAnchor| {
-        (
-            format!("{zone}  {}", lasts(*time_left)),
-            json!({"zone": zone, "expires": expires(*time_left)}),
-        )
-    };
     match nta {
         Nta::Add { zone, duration } => {
             resolver.add_negative_anchor(&zone, duration.0).context(&zone)?;
-            let json = json!({"zone": zone, "expires": expires(Some(duration.0))});
+            let json = AnchorEntry { zone: &zone, expires: expires(Some(duration.0)) };
             Ok(Reply::new(format_args!("{zone} is not validated for {duration}"), json))
         }
         Nta::Remove { zone } => removed(&zone, resolver.remove_negative_anchor(&zone)),
         Nta::List => {
-            let rows = resolver.negative_anchors().iter().map(describe).collect();
-            Ok(list("negative_anchors", rows, "there is no negative trust anchor"))
+            let anchors = resolver.negative_anchors();
+            let rows = anchors.iter().map(|NegativeAnchor { zone, time_left }| {
+                let entry = AnchorEntry { zone, expires: expires(*time_left) };
+                (format!("{zone}  {}", lasts(*time_left)), entry)
+            });
+            let (lines, entries) = rows.unzip();
+            let list = Listed::NegativeAnchors(entries);
+            Ok(Reply::list(lines, "there is no negative trust anchor", list))
         }
     }
 }
 
 fn limit(resolver: &Resolver, limit: Limit) -> Result<Reply, Failure> {
-    let describe = |MissLimit { zone, per_second, time_left }: &MissLimit| {
-        let json = json!({"zone": zone, "rate": per_second, "expires": expires(*time_left)});
-        (format!("{zone}  {per_second} lookups a second, {}", lasts(*time_left)), json)
-    };
     match (limit.action, limit.zone.zip(limit.rate)) {
         (Some(LimitAction::Remove { zone }), _) => {
             removed(&zone, resolver.remove_miss_limit(&zone))
@@ -108,15 +108,20 @@ fn limit(resolver: &Resolver, limit: Limit) -> Result<Reply, Failure> {
         (None, Some((zone, rate))) => {
             let duration = limit.duration;
             resolver.limit_misses(&zone, rate, duration.0).context(&zone)?;
-            let json = json!({"zone": zone, "rate": rate, "expires": expires(Some(duration.0))});
+            let json = LimitEntry { zone: &zone, rate, expires: expires(Some(duration.0)) };
             Ok(Reply::new(
                 format_args!("{zone} is limited to {rate} lookups a second for {duration}"),
                 json,
             ))
         }
         (Some(LimitAction::List), _) | (None, None) => {
-            let rows = resolver.miss_limits().iter().map(describe).collect();
-            Ok(list("limits", rows, "no zone is limited"))
+            let limits = resolver.miss_limits();
+            let rows = limits.iter().map(|MissLimit { zone, per_second, time_left }| {
+                let entry = LimitEntry { zone, rate: *per_second, expires: expires(*time_left) };
+                (format!("{zone}  {per_second} lookups a second, {}", lasts(*time_left)), entry)
+            });
+            let (lines, entries) = rows.unzip();
+            Ok(Reply::list(lines, "no zone is limited", Listed::Limits(entries)))
         }
     }
 }
@@ -143,22 +148,12 @@ async fn top_zones(resolver: &Resolver, sample: Sample) -> Result<Reply, Failure
             rate(count.failures),
         );
     }
-    Ok(Reply::new(
-        text,
-        json!({"seconds": duration.as_secs_f64(), "queries": queries, "zones": zones}),
-    ))
+    Ok(Reply::new(text, TopZones { seconds: duration.as_secs_f64(), queries, zones }))
 }
 
 fn removed(zone: &Name, outcome: Result<(), ControlError>) -> Result<Reply, Failure> {
     outcome.context(zone)?;
-    Ok(Reply::new(format_args!("removed {zone}"), json!({"removed": zone})))
-}
-
-/// Each row is a line of text and its JSON.
-fn list(field: &str, rows: Vec<(String, serde_json::Value)>, if_empty: &str) -> Reply {
-    let (lines, values): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
-    let text = if lines.is_empty() { if_empty.to_owned() } else { lines.join("\n") };
-    Reply::new(text, json!({field: values}))
+    Ok(Reply::new(format_args!("removed {zone}"), Removed { removed: zone }))
 }
 
 fn lasts(time_left: Option<Duration>) -> String {
@@ -171,4 +166,52 @@ fn lasts(time_left: Option<Duration>) -> String {
 /// In Unix seconds.
 fn expires(time_left: Option<Duration>) -> Option<u64> {
     time_left.map(|left| unix_time() + left.as_secs())
+}
+
+#[derive(Serialize)]
+struct Traced<'a> {
+    name: &'a Name,
+    r#type: String,
+    steps: Vec<Step>,
+    status: String,
+    validated: bool,
+    extended_error: Option<TracedError<'a>>,
+}
+
+#[derive(Serialize)]
+struct TracedError<'a> {
+    code: u16,
+    text: &'a str,
+}
+
+#[derive(Serialize)]
+struct Flushed {
+    flushed: usize,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Listed<'a> {
+    NegativeAnchors(Vec<AnchorEntry<'a>>),
+    Limits(Vec<LimitEntry<'a>>),
+}
+
+#[derive(Serialize)]
+struct AnchorEntry<'a> {
+    zone: &'a Name,
+    expires: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct LimitEntry<'a> {
+    zone: &'a Name,
+    rate: u32,
+    expires: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct TopZones {
+    seconds: f64,
+    queries: u64,
+    zones: Vec<ZoneCount>,
 }

@@ -1,8 +1,48 @@
-//! The arguments of the commands that act on a daemon's resolver.
+//! The commands of `oblique ctl` that the stub and the target share, since both resolve names.
+//!
+//! Read [`Command`] first, and then `execute.rs`, which carries each one out.
 
+mod execute;
+
+use oblique_daemon::ctl::Sample;
 use oblique_service::Span;
 use oblique_wire::Name;
 use serde::{Deserialize, Serialize};
+
+/// What an operator can ask of a daemon that resolves names.
+#[derive(Clone, Debug, clap::Subcommand, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Command {
+    /// Sample the traffic for a few seconds, show the heaviest, and forget it
+    #[command(subcommand)]
+    Top(Top),
+    /// Look a name up afresh, and show each step and the cause of any failure
+    Trace(Trace),
+    /// Forget what is cached about a name
+    Flush(Flush),
+    /// Switch DNSSEC validation off for a zone for a while, with a negative trust anchor
+    #[command(subcommand)]
+    Nta(Nta),
+    /// Limit the lookups in a zone for a while; cached answers are still given
+    Limit(Limit),
+}
+
+impl Command {
+    /// Makes the command that forgets `name` and all below it.
+    pub fn flush_zone(name: &str) -> Self {
+        Self::Flush(Flush { name: name.to_owned(), zone: true, failures: false })
+    }
+}
+
+/// What `top` can count.
+#[derive(Clone, Debug, clap::Subcommand, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Top {
+    /// Show the clients that send most; no name is recorded
+    Clients(Sample),
+    /// Show the zones that are asked for most; no client is recorded
+    Zones(Sample),
+}
 
 /// The arguments of `trace`.
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
@@ -25,13 +65,6 @@ pub struct Flush {
     /// Take only remembered failures
     #[arg(long)]
     pub failures: bool,
-}
-
-impl Flush {
-    /// Makes the command that forgets `name` and all below it.
-    pub fn zone(name: &str) -> Self {
-        Self { name: name.to_owned(), zone: true, failures: false }
-    }
 }
 
 /// The uses of `nta`.

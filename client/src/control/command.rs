@@ -1,0 +1,74 @@
+//! The stub's commands, as typed after `oblique ctl` and as sent over the socket.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use oblique_daemon::ctl::Reply;
+use oblique_server::Server;
+use oblique_service::{Failure, Span};
+use serde::{Deserialize, Serialize};
+
+use super::{allow, close_portal, explain, open_portal, parse_name, pause};
+use crate::stub::Stub;
+
+/// The stub's commands, which include every command of the other roles.
+#[derive(Clone, Debug, clap::Subcommand, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Command {
+    /// Stub: say whether a name is blocked, and by which list, line and rule
+    Why {
+        /// The name, or a URL
+        name: String,
+        /// The record type
+        #[arg(value_name = "TYPE", default_value = "A")]
+        qtype: String,
+        /// The device whose lists apply
+        #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+        client: IpAddr,
+    },
+    /// Stub: unblock a name, and all below it, for a while
+    Allow {
+        /// The name, or a URL
+        name: String,
+        /// For how long; 0s blocks it again
+        #[arg(long = "for", value_name = "DURATION", default_value = "10m")]
+        duration: Span,
+    },
+    /// Stub: block nothing for a while
+    Pause {
+        /// For how long; 0s resumes blocking
+        #[arg(default_value = "5m")]
+        duration: Span,
+    },
+    /// Stub: use this network's resolver, unencrypted, for two minutes or until a route works, so
+    /// as to log in to a captive portal
+    Portal {
+        /// Stop doing so now
+        #[arg(long)]
+        end: bool,
+    },
+    /// The commands that the target has too.
+    #[command(flatten)]
+    #[serde(untagged)]
+    Resolver(oblique_resolver_ctl::Command),
+}
+
+impl Command {
+    pub(crate) async fn execute(self, stub: &Arc<Stub>, server: &Server) -> Result<Reply, Failure> {
+        match self {
+            Self::Why { name, qtype, client } => {
+                let explanation = explain(stub, parse_name(&name)?, qtype.parse()?, client).await;
+                Ok(Reply::new(&explanation, &explanation))
+            }
+            Self::Allow { name, duration } => allow(stub, &name, duration.0),
+            Self::Pause { duration } => Ok(pause(stub, duration.0)),
+            Self::Portal { end: false } => open_portal(stub).await,
+            Self::Portal { end: true } => Ok(close_portal(stub)),
+            Self::Resolver(command) => {
+                let live = Arc::clone(&stub.live());
+                let own_answer = async |question: &_| stub.answer_by_itself(&live, question).await;
+                command.execute(&live.resolver, server, own_answer).await
+            }
+        }
+    }
+}
