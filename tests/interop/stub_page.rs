@@ -1,4 +1,5 @@
-//! The stub's status page in Chromium, on a phone's screen and by keyboard alone.
+//! The stub's status page in Chromium, on a phone's screen and by keyboard alone; and a load test's
+//! report on the same screen.
 
 use oblique_testkit::dns::ask;
 use oblique_testkit::{Process, Site, assert_has, eventually, free_address, peers, stdout};
@@ -132,4 +133,19 @@ fn the_page_works_by_keyboard_on_a_phone_and_loads_nothing_from_elsewhere() {
     browser.press(&ENTER.to_string());
     browser.wait_for("DNS is down");
     assert_has!(stub.log(), "captive portal");
+}
+
+#[test]
+fn a_load_tests_report_shows_every_figure_on_a_phone() {
+    let site = Site::default();
+    let results = oblique_testkit::project().join("tests/release/2a40050/throwaway/loadtest");
+    let mut report = site.command("oblique-loadtest report");
+    let kinds = ["run", "compare", "capacity", "plan", "profile", "idle-timeout", "hold"];
+    stdout(report.args(kinds.map(|kind| results.join(format!("{kind}.json")))));
+    let browser = Browser::start(&site);
+    browser.post("/url", json!({"url": format!("file://{}", site.path("report.html").display())}));
+    let cells = "[...document.querySelectorAll('td, th')]";
+    assert!(browser.evaluate(&format!("{cells}.length")).as_u64().unwrap() > 100);
+    let hidden = format!("{cells}.filter(cell => cell.getBoundingClientRect().right > 320).length");
+    assert_eq!(browser.evaluate(&hidden), 0);
 }

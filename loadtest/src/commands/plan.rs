@@ -10,8 +10,9 @@ use super::files::{self, Output, refuse_to_overwrite};
 use super::flags::load_profile;
 use super::flags::values::{count, positive, share, span};
 use crate::plan::{ClientKind, Measurements, PlanError, Population, Scenario, plan};
-use crate::results::AnyResult;
+use crate::results::{AnyResult, Profile};
 use crate::transport::Mode;
+use crate::workload::ClientProfile;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -35,15 +36,15 @@ struct DemandArgs {
     /// Mobile subscribers
     #[arg(long, default_value = "0", value_parser = count)]
     mobile: u64,
-    /// Queries a second from each fixed line
-    #[arg(long, default_value = "0.25", value_parser = positive)]
-    fixed_rate: f64,
+    /// Queries a second from each fixed line [default: the mean of a profile that has a busy hour, or 0.25]
+    #[arg(long, value_parser = positive)]
+    fixed_rate: Option<f64>,
     /// Queries a second from each mobile
     #[arg(long, default_value = "0.15", value_parser = positive)]
     mobile_rate: f64,
-    /// How many times those rates come at the peak
-    #[arg(long, default_value = "1", value_name = "N", value_parser = positive)]
-    peak_factor: f64,
+    /// How many times those rates come at the peak [default: as in a profile's busy hour, or 1]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    peak_factor: Option<f64>,
     /// Shares of clients, as in firefox=50,stubby:doq=20,udp=30: a profile, a profile and its
     /// transport, or a transport whose clients never close [default: each measured transport]
     #[arg(long, value_delimiter = ',', value_name = "KIND=SHARE")]
@@ -110,8 +111,15 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
 impl Args {
     fn scenario(&self, measurements: &Measurements) -> Result<Scenario, Failure> {
         let Self { demand, supply, .. } = self;
+        let mix = demand.mix(measurements)?;
+        let fixed_rate = demand.fixed_rate.or(as_logged(&mix, Profile::rate_a_client));
+        let peak_factor = demand.peak_factor.or(as_logged(&mix, |log| log.busy_hour_factor));
         let mut populations = vec![
-            Population { noun: "fixed line", count: demand.subscribers, rate: demand.fixed_rate },
+            Population {
+                noun: "fixed line",
+                count: demand.subscribers,
+                rate: fixed_rate.unwrap_or(0.25),
+            },
             Population { noun: "mobile", count: demand.mobile, rate: demand.mobile_rate },
         ];
         populations.retain(|people| people.count > 0);
@@ -121,8 +129,8 @@ impl Args {
         supply.check()?;
         Ok(Scenario {
             populations,
-            peak_factor: demand.peak_factor,
-            mix: demand.mix(measurements)?,
+            peak_factor: peak_factor.unwrap_or(1.0),
+            mix,
             resumed_share: demand.resumed,
             miss_share: demand.misses,
             idle_timeouts: supply.idle_timeout.iter().map(Duration::as_secs_f64).collect(),
@@ -173,6 +181,21 @@ impl SupplyArgs {
         }
         Ok(())
     }
+}
+
+/// Returns the mean of a figure, by their shares, over the mix's profiles that have a busy hour. A
+/// shorter log may be from any time of day.
+fn as_logged(mix: &[ClientKind], figure: impl Fn(&Profile) -> Option<f64>) -> Option<f64> {
+    let (mut sum, mut shares) = (0.0, 0.0);
+    for kind in mix {
+        if let Some((_, ClientProfile::Logged(profile))) = &kind.profile
+            && let Some(figure) = profile.busy_hour_factor.and(figure(profile))
+        {
+            sum += kind.share * figure;
+            shares += kind.share;
+        }
+    }
+    (shares > 0.0).then(|| sum / shares)
 }
 
 /// Reads `MODE`, `PROFILE` or `PROFILE:MODE`, with or without `=SHARE`.

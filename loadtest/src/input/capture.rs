@@ -11,12 +11,13 @@ use pcap_file::pcapng::{Block, PcapNgReadError, PcapNgReader};
 
 use super::entry::{CUT_SHORT, NOT_QUERIES, Origin, Sink};
 use super::error::Problem;
+use super::forwarded::{Forwarding, Hop};
 use super::tcp::TcpStreams;
 
 pub(super) fn read_pcap(stream: impl Read, sink: &mut Sink<'_>) -> Result<(), Problem> {
     let mut reader = PcapReader::new(stream).map_err(|error| Problem::damaged("pcap", error))?;
     let link = reader.header().datalink;
-    let mut packets = Packets { sink, tcp: TcpStreams::default() };
+    let mut packets = Packets::new(sink);
     while let Some(packet) = reader.next_packet() {
         match packet {
             Ok(packet) => packets.take(link, packet.timestamp(), packet.data())?,
@@ -30,7 +31,7 @@ pub(super) fn read_pcap(stream: impl Read, sink: &mut Sink<'_>) -> Result<(), Pr
 pub(super) fn read_pcapng(stream: impl Read, sink: &mut Sink<'_>) -> Result<(), Problem> {
     let mut reader =
         PcapNgReader::new(stream).map_err(|error| Problem::damaged("pcapng", error))?;
-    let mut packets = Packets { sink, tcp: TcpStreams::default() };
+    let mut packets = Packets::new(sink);
     while let Some(block) = reader.next_block() {
         match block {
             Ok((Block::EnhancedPacket(packet), state)) => {
@@ -64,9 +65,14 @@ fn end_early(error: std::io::Error, sink: &mut Sink<'_>) -> Result<(), Problem> 
 struct Packets<'a, 'b> {
     sink: &'a mut Sink<'b>,
     tcp: TcpStreams,
+    forwarding: Forwarding,
 }
 
-impl Packets<'_, '_> {
+impl<'a, 'b> Packets<'a, 'b> {
+    fn new(sink: &'a mut Sink<'b>) -> Self {
+        Self { sink, tcp: TcpStreams::default(), forwarding: Forwarding::default() }
+    }
+
     fn take(&mut self, link: DataLink, time: Duration, frame: &[u8]) -> Result<(), Problem> {
         let Some(packet) = parse_frame(link, frame)? else {
             self.sink.leave_out("packets that are cut short or malformed");
@@ -74,10 +80,12 @@ impl Packets<'_, '_> {
         };
         let time_us = time.as_micros() as u64;
         match (addresses(&packet), &packet.transport) {
-            (Some((source, _)), Some(TransportSlice::Udp(udp)))
+            (Some((source, destination)), Some(TransportSlice::Udp(udp)))
                 if udp.destination_port() != NETBIOS_PORT =>
             {
-                self.sink.message(udp.payload(), || Ok(Origin::new(time_us, source, None)))?;
+                let from = SocketAddr::new(source, udp.source_port());
+                let to = SocketAddr::new(destination, udp.destination_port());
+                self.take_message(udp.payload(), Hop { time_us, from, to }, None)?;
             }
             (Some((source, destination)), Some(TransportSlice::Tcp(tcp))) => {
                 let from = SocketAddr::new(source, tcp.source_port());
@@ -91,15 +99,22 @@ impl Packets<'_, '_> {
                     return Ok(());
                 };
                 for message in messages {
-                    self.sink.message(&message, || {
-                        Ok(Origin::new(time_us, source, Some(from.port())))
-                    })?;
+                    self.take_message(&message, Hop { time_us, from, to }, Some(from.port()))?;
                 }
             }
             _ if packet.is_ip_payload_fragmented() => self.sink.leave_out("IP fragments"),
             _ => self.sink.leave_out(NOT_QUERIES),
         }
         Ok(())
+    }
+
+    /// `port` is the client's, if the message came on a connection.
+    fn take_message(&mut self, message: &[u8], hop: Hop, port: Option<u16>) -> Result<(), Problem> {
+        if self.forwarding.is_forwarded(message, hop) {
+            self.sink.leave_out("queries from a forwarder to its upstream");
+            return Ok(());
+        }
+        self.sink.message(message, || Ok(Origin::new(hop.time_us, hop.from.ip(), port)))
     }
 }
 

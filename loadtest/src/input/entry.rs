@@ -45,6 +45,8 @@ impl Origin {
 #[derive(Clone, Debug, serde::Deserialize)]
 pub(crate) struct LoggedConnection {
     pub(super) version: u32,
+    /// When it closed, in Unix seconds.
+    pub(crate) time: Option<u64>,
     pub(crate) queries: u32,
     /// The time from its first query to its last.
     pub(crate) seconds: f64,

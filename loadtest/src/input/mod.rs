@@ -12,6 +12,7 @@ mod dnstap;
 mod entry;
 mod error;
 mod fields;
+mod forwarded;
 mod json;
 mod lines;
 mod name_list;

@@ -208,6 +208,36 @@ fn a_capture_gives_only_its_clients_queries_and_each_once() {
 }
 
 #[test]
+fn a_capture_from_a_forwarder_has_each_miss_once_and_not_the_forwarder_as_a_client() {
+    let packet = |from: (u8, u16), to: (u8, u16), name: &str, is_reply: bool| {
+        let mut message = query(name, QueryStyle::BARE);
+        message[2] |= u8::from(is_reply) << 7;
+        let ip =
+            PacketBuilder::ethernet2([1; 6], [2; 6]).ipv4([10, 0, 0, from.0], [10, 0, 0, to.0], 64);
+        let mut frame = Vec::new();
+        ip.udp(from.1, to.1).write(&mut frame, &message).unwrap();
+        frame
+    };
+    // The forwarder is host 1. It sends from there, or from its other side, or all is on one host.
+    for (client, sender, upstream) in [(7, 1, (9, 53)), (7, 2, (9, 53)), (1, 1, (1, 5353))] {
+        let (client, forwarder, sender) = ((client, 40_000), (1, 53), (sender, 50_000));
+        let capture = pcap([
+            packet(client, forwarder, "miss.test", false),
+            packet(sender, upstream, "miss.test", false),
+            packet(sender, upstream, "key.test", false),
+            packet(forwarder, client, "miss.test", true),
+            // Another client asks the same of the forwarder's other address, once it is answered.
+            packet((8, 40_001), (3, 53), "miss.test", false),
+            // One client asks two servers at once.
+            packet((8, 40_002), (4, 53), "both.test", false),
+            packet((8, 40_003), (5, 53), "both.test", false),
+        ]);
+        let expected = ["miss", "miss", "both", "both"].map(|name| format!("{name}.test. AAAA"));
+        assert_eq!(questions(capture).unwrap(), expected);
+    }
+}
+
+#[test]
 fn only_so_many_unfinished_tcp_streams_are_remembered() {
     let query = framed_query("a.test");
     let starts = (0..40_000).map(|port| tcp(port, 0, &query[..9]));

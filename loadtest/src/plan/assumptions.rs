@@ -174,7 +174,30 @@ pub(super) fn notes(planner: &Planner<'_>, chosen: &Demand) -> Vec<String> {
             notes.push(all_hits.into());
         }
     }
+    notes.extend(lookups_note(planner, chosen));
     notes
+}
+
+/// A miss waits for other servers, so a resolver limits how many it has under way. A measurement
+/// against servers that are near never meets that limit.
+fn lookups_note(planner: &Planner<'_>, chosen: &Demand) -> Option<String> {
+    let scenario = planner.scenario;
+    let misses = |kind: &MeasuredKind<'_>| {
+        let measured = kind.hit_ratio().map(|hits| 1.0 - hits);
+        kind.client.share * scenario.miss_share.or(measured).unwrap_or(0.0)
+    };
+    let a_second = scenario.peak_queries_a_second() * planner.kinds.iter().map(misses).sum::<f64>()
+        / (chosen.servers - chosen.spare_servers) as f64;
+    let lookups = a_second * LOOKUP_SECONDS;
+    (lookups > FEW_LOOKUPS).then(|| {
+        format!(
+            "each server gets {} misses a second, so at {LOOKUP_SECONDS} s each it has {} lookups \
+             under way, each with a socket; check its limit on those. Oblique's is 4,096 for each \
+             core, and less if descriptors or memory are short",
+            grouped(a_second),
+            grouped(lookups)
+        )
+    })
 }
 
 fn ceiling_notes(planner: &Planner<'_>, kind: &MeasuredKind<'_>) -> Vec<String> {
@@ -245,11 +268,16 @@ fn profile_notes(planner: &Planner<'_>, kind: &MeasuredKind<'_>, chosen: &Demand
             compact(timing.log_seconds)
         ));
     }
-    let logged_rate = profile.queries as f64 / timing.clients as f64 / timing.log_seconds;
-    let is_far = |rate: f64| !(0.5..2.0).contains(&(rate / logged_rate));
-    if logged_rate.is_finite()
-        && planner.scenario.populations.iter().all(|people| is_far(people.rate))
-    {
+    if profile.busy_hour_factor.is_none() && planner.scenario.peak_factor == 1.0 {
+        notes.push(format!(
+            "{name} has no busy hour; profile a whole day, or give --peak-factor if the rates are means"
+        ));
+    }
+    let is_far = |logged_rate: &f64| {
+        let mut populations = planner.scenario.populations.iter();
+        populations.all(|people| !(0.5..2.0).contains(&(people.rate / logged_rate)))
+    };
+    if let Some(logged_rate) = profile.rate_a_client().filter(is_far) {
         notes.push(format!(
             "each address in {name} asked {} times a second; check --fixed-rate",
             compact(logged_rate)
@@ -257,3 +285,7 @@ fn profile_notes(planner: &Planner<'_>, kind: &MeasuredKind<'_>, chosen: &Demand
     }
     notes
 }
+
+const LOOKUP_SECONDS: f64 = 0.1;
+/// This is half of what the smallest target takes.
+const FEW_LOOKUPS: f64 = 2048.0;

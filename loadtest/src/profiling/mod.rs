@@ -4,6 +4,7 @@
 //! a port, are grouped by address alone: as the connections that they would be, if each client kept
 //! one open.
 
+mod busy_hour;
 mod histogram;
 mod totals;
 mod tracker;
@@ -32,6 +33,7 @@ pub(crate) fn profile(path: &Path, settings: Settings) -> Result<Profile, InputE
     input::read(path, Needs { question: false, origin: true }, |entry| match entry {
         Entry::Query { origin: Some(origin), .. } => {
             first_time_us = first_time_us.min(origin.time_us);
+            totals.minutes.add(origin.time_us / 1_000_000, 1);
             let port = origin.port.filter(|_| !settings.ignores_ports);
             by_client
                 .push(ClientQuery { client: origin.client, time_us: origin.time_us, port }.into())

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::busy_hour::Minutes;
 use super::histogram::{Histogram, to_two_digits};
 use crate::input::LoggedConnection;
 use crate::results::{FileHeader, Kind, Profile, Shape, Timing};
@@ -10,6 +11,7 @@ use crate::results::{FileHeader, Kind, Profile, Shape, Timing};
 #[derive(Default)]
 pub(super) struct Totals {
     queries: u64,
+    pub(super) minutes: Minutes,
     queries_per_connection: Histogram,
     connection_lengths: Histogram,
     /// The number of connections with so many queries and so long a length.
@@ -45,6 +47,9 @@ impl Totals {
     pub(super) fn add_logged(&mut self, logged: &LoggedConnection) {
         let milliseconds = |seconds: f64| (seconds.min(1e7) * 1e3).round() as u64;
         self.add_connection(logged.queries.into(), milliseconds(logged.seconds));
+        if let Some(time) = logged.time {
+            self.minutes.add(time, logged.queries.into());
+        }
         let Some(age) = logged.age else { return };
         let lingers = match logged.reason.as_deref() {
             Some("idle") => &mut self.lingers_until_timeout,
@@ -69,6 +74,7 @@ impl Totals {
             idle_timeout_seconds: idle_timeout.map(|timeout| timeout.as_secs_f64()),
             timed_out_share: None,
             linger_seconds: 0.0,
+            busy_hour_factor: self.minutes.busy_hour_factor(),
             timing: None,
             notes: Vec::new(),
         };

@@ -14,6 +14,7 @@ mod run_charts;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::results::AnyResult;
+use parts::{Tone, answer, is_bad};
 
 /// The page for some results, each with the name of its file.
 pub(crate) fn page(results: &[(String, AnyResult)]) -> String {
@@ -21,6 +22,7 @@ pub(crate) fn page(results: &[(String, AnyResult)]) -> String {
         [(_, only)] => title(only),
         _ => "DNS load test report",
     };
+    let sections: Vec<Markup> = results.iter().map(|(_, result)| section(result)).collect();
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -31,16 +33,29 @@ pub(crate) fn page(results: &[(String, AnyResult)]) -> String {
                 style { (PreEscaped(include_str!("style.css"))) }
             }
             body {
-                @for (file, result) in results {
+                @if results.len() > 1 {
+                    section { h1 { (title) } (overall(results, &sections)) }
+                }
+                @for ((file, result), section) in results.iter().zip(&sections) {
                     section {
                         h1 { (self::title(result)) " " small { (file) } }
-                        (section(result))
+                        (section)
                     }
                 }
             }
         }
     };
     page.into_string() + "\n"
+}
+
+/// The answer for several results, so that a failure cannot hide behind a first one that passed.
+fn overall(results: &[(String, AnyResult)], sections: &[Markup]) -> Markup {
+    let failed = results.iter().zip(sections).filter(|(_, section)| is_bad(section));
+    let failed: Vec<String> = failed.map(|((file, _), _)| format!("✗ {file}")).collect();
+    match (failed.len(), results.len()) {
+        (0, all) => answer(Tone::Neutral, &format!("None of the {all} results failed"), &[]),
+        (count, all) => answer(Tone::Bad, &format!("{count} of {all} results failed"), &failed),
+    }
 }
 
 fn title(result: &AnyResult) -> &'static str {

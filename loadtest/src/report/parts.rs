@@ -17,7 +17,7 @@ pub(super) enum Tone {
 pub(super) fn answer(tone: Tone, headline: &str, sentences: &[String]) -> Markup {
     let class = match tone {
         Tone::Good => "answer good",
-        Tone::Bad => "answer bad",
+        Tone::Bad => BAD,
         Tone::Neutral => "answer",
     };
     html! {
@@ -26,6 +26,11 @@ pub(super) fn answer(tone: Tone, headline: &str, sentences: &[String]) -> Markup
             @for sentence in sentences { p { (sentence) } }
         }
     }
+}
+
+/// Returns whether the answer of a section is bad news. Text in it is escaped, so none can match.
+pub(super) fn is_bad(section: &Markup) -> bool {
+    section.0.contains(&format!("<div class=\"{BAD}\">"))
 }
 
 pub(super) fn warnings(warnings: &[String]) -> Markup {
@@ -83,3 +88,5 @@ pub(super) fn costs_table<'a>(lanes: impl Iterator<Item = (&'a str, Option<&'a C
         }
     }
 }
+
+const BAD: &str = "answer bad";

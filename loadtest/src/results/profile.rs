@@ -25,6 +25,8 @@ pub(crate) struct Profile {
     /// How long after its last query a client closed a connection, on average.
     #[serde(default)]
     pub(crate) linger_seconds: f64,
+    /// The rate of the busiest hour over the mean rate. A log of an hour or less has none.
+    pub(crate) busy_hour_factor: Option<f64>,
     /// A connection log lacks this, as do older files.
     pub(crate) timing: Option<Timing>,
     #[serde(default)]
@@ -32,6 +34,12 @@ pub(crate) struct Profile {
 }
 
 impl Profile {
+    /// The mean queries a second from each address, if the log has addresses.
+    pub(crate) fn rate_a_client(&self) -> Option<f64> {
+        let timing = self.timing.as_ref().filter(|timing| timing.log_seconds > 0.0)?;
+        Some(self.queries as f64 / timing.clients.max(1) as f64 / timing.log_seconds)
+    }
+
     /// Whether its figures are ones that a log could have given.
     pub(crate) fn is_sound(&self) -> bool {
         let is_time = |seconds: f64| (0.0..MAX_SECONDS).contains(&seconds);
@@ -50,6 +58,7 @@ impl Profile {
             && self.timing.as_ref().is_none_or(is_timing)
             && self.idle_timeout_seconds.is_none_or(is_time)
             && self.timed_out_share.is_none_or(|share| (0.0..=1.0).contains(&share))
+            && self.busy_hour_factor.is_none_or(|factor| factor >= 1.0)
             && is_time(self.linger_seconds)
     }
 }

@@ -28,14 +28,16 @@ impl Profile {
             counted(self.queries, "query"),
             counted(self.connections, "connection")
         );
-        if let Some(timing) = self.timing.as_ref().filter(|timing| timing.log_seconds > 0.0) {
-            let rate = self.queries as f64 / timing.clients.max(1) as f64 / timing.log_seconds;
+        if let Some((timing, rate)) = self.timing.as_ref().zip(self.rate_a_client()) {
             line += &format!(
                 ", from {} in {} s: {} queries a second each",
                 counted(timing.clients, "client"),
                 compact(timing.log_seconds),
                 compact(rate)
             );
+        }
+        if let Some(factor) = self.busy_hour_factor {
+            line += &format!("; the busy hour has {} times the mean", compact(factor));
         }
         line
     }

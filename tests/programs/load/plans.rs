@@ -93,6 +93,46 @@ fn assert_plans_truly(site: &Site, profile: &str, idle_timeouts: &[u32], toleran
 }
 
 #[test]
+fn a_plan_is_for_the_busy_hour_of_a_days_profile() {
+    let site = Site::default();
+    write_costs(&site, "costs.json", json!({}));
+    // Ten clients ask every 5 minutes, but every 20 s from half past eight in the evening.
+    let is_asked = |second: &u32| second % 300 == 0 || (73_800..77_400).contains(second);
+    let times: Vec<f64> = (0..=86_400).step_by(20).filter(is_asked).map(f64::from).collect();
+    let day: Vec<_> = (0..10).map(|client| Connection { client, times: times.clone() }).collect();
+    site.write("log.csv", query_log(&day));
+    assert_has!(
+        load_tester(&site, "profile log.csv -o day.json").stdout,
+        "busy hour has 9.45 times"
+    );
+
+    let peak = |flags: &str| {
+        let line = format!("plan costs.json --subscribers 1M --mix day.json:dot {flags}");
+        number(&site.load_test(&line), "/queries_per_second")
+    };
+    assert_near(peak(""), 50_000.0, 0.01);
+    assert_near(peak("--fixed-rate 0.00529"), 50_000.0, 0.01);
+    assert_near(peak("--fixed-rate 0.1 --peak-factor 2"), 200_000.0, 0.01);
+}
+
+#[test]
+fn a_plan_warns_of_more_lookups_than_a_server_may_take() {
+    let site = Site::default();
+    write_costs(
+        &site,
+        "costs.json",
+        json!({"query_cpu_us": 2, "miss_cpu_us": 20, "hit_ratio": 0.85}),
+    );
+    let plan = |subscribers: &str| {
+        let flags = format!("--subscribers {subscribers} --cores 64 --memory 1000GiB");
+        site.load_test(&format!("plan costs.json {flags}"))
+    };
+    assert_eq!(plan("6M")["servers"], 1);
+    assert_has!(plan("6M")["notes"], "225,000 misses a second", "22,500 lookups under way");
+    assert!(!plan("100k")["notes"].to_string().contains("lookups"));
+}
+
+#[test]
 fn a_log_already_includes_its_own_idle_timeout() {
     let site = Site::default();
     write_costs(&site, "costs.json", json!({}));

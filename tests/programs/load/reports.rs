@@ -50,6 +50,13 @@ fn a_runs_report_starts_with_its_verdict_and_shows_rcodes_and_the_baseline() {
         "Compared with old.json",
         "good answers, before"
     );
+
+    for (results, expected) in
+        [("old.json new.json", "1 of 2 results failed"), ("old.json old.json", "None of the 2")]
+    {
+        stdout(&mut site.command(&format!("oblique-loadtest report {results} -o both.html")));
+        assert_has!(headline(&site.read("both.html")), expected);
+    }
 }
 
 #[test]
