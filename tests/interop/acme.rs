@@ -80,6 +80,22 @@ fn expiry(site: &Site, server: SocketAddr) -> Option<String> {
 }
 
 #[test]
+fn addresses_are_certified_beside_a_name_so_that_discovery_can_be_verified() {
+    let (site, address) = (Site::default(), free_address());
+    let pebble = Pebble::start(&site, address.port(), json!({}));
+    let settings = pebble.settings().replace("'a.test'", "['127.0.0.1', '::1', 'a.test']");
+    let listen = format!("doh.listen = ['{address}', '[::1]:{}']", address.port());
+    let target = site.target(&format!("{settings}\n{listen}"));
+    eventually("a certificate", || expiry(&site, address).is_some());
+    let query =
+        format!("oblique query _dns.resolver.arpa SVCB --ca root.pem -s tls://{}", target.dot);
+    assert_has!(oblique_testkit::stdout(&mut site.command(&query)), "a.test");
+    assert_has!(target.ctl("status"), "a.test, 127.0.0.1, ::1;", "renewal at");
+    assert!(!target.ctl("status").contains("WARNING"));
+    assert_eq!(pebble.issued().len(), 1);
+}
+
+#[test]
 fn a_domain_is_a_whole_set_up_and_its_certificate_is_renewed_and_kept() {
     in_own_namespace(|| {
         let site = Site::default();

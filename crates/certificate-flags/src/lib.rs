@@ -11,7 +11,7 @@ use oblique_upstream::ServerUrl;
 /// The flags for certificates.
 #[derive(Clone, Debug, clap::Args)]
 pub struct CertificateFlags {
-    /// Get and renew a certificate for this name, agreeing to the CA's terms
+    /// Get and renew a certificate for this name or address, agreeing to the CA's terms
     #[arg(long, value_name = "NAME", conflicts_with = "certificate")]
     domain: Vec<String>,
     /// The CA's ACME directory [default: Let's Encrypt]

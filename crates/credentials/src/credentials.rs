@@ -1,5 +1,6 @@
 //! Brings a server's certificates, ticket keys and ECH keys together for its listeners.
 
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -78,7 +79,8 @@ impl Credentials {
         if let Some(CheckedMain::Acme(settings)) = &self.main {
             let key = active.wrapped_key.clone();
             active.renewer = Some(Renewer::start(settings, key, &active.certificates, shutdown)?);
-            active.name = settings.domains.first().cloned();
+            active.name =
+                settings.domains.iter().find(|name| name.parse::<IpAddr>().is_err()).cloned();
         }
         active.show(self.main, self.extra)?;
         active.name = active.name.take().or_else(|| active.first_certified_name());

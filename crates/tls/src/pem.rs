@@ -1,5 +1,6 @@
 //! Certificates and private keys from PEM files.
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use oblique_service::{FileError, read_text};
@@ -57,6 +58,8 @@ pub fn parse_private_key(text: &str) -> Result<Zeroizing<PrivateKeyDer<'static>>
 pub struct CertificateInfo {
     /// Its DNS names, in lower case.
     pub names: Vec<String>,
+    /// Its IP addresses.
+    pub addresses: Vec<IpAddr>,
     /// When it becomes valid, in Unix seconds.
     pub not_before: u64,
     /// When it expires, in Unix seconds.
@@ -72,23 +75,32 @@ impl CertificateInfo {
             parse_x509_certificate(certificate).map_err(|_| PemError::DamagedCertificate)?;
         let alternative_names =
             parsed.subject_alternative_name().map_err(|_| PemError::DamagedCertificate)?;
-        let mut names = Vec::new();
+        let (mut names, mut addresses) = (Vec::new(), Vec::new());
         for name in alternative_names.iter().flat_map(|list| &list.value.general_names) {
-            if let GeneralName::DNSName(name) = name {
-                names.push(name.to_ascii_lowercase());
+            match *name {
+                GeneralName::DNSName(name) => names.push(name.to_ascii_lowercase()),
+                GeneralName::IPAddress(bytes) => {
+                    addresses.extend(<[u8; 4]>::try_from(bytes).map(IpAddr::from));
+                    addresses.extend(<[u8; 16]>::try_from(bytes).map(IpAddr::from));
+                }
+                _ => {}
             }
         }
         let validity = parsed.validity();
         Ok(Self {
             names,
+            addresses,
             not_before: validity.not_before.timestamp().try_into().unwrap_or(0),
             not_after: validity.not_after.timestamp().try_into().unwrap_or(0),
             public_key: parsed.public_key().raw.to_vec(),
         })
     }
 
-    /// Returns whether the certificate has that name, or a wildcard that matches it.
+    /// Returns whether the certificate has that name or address, or a wildcard that matches it.
     pub fn covers(&self, name: &str) -> bool {
+        if let Ok(address) = name.parse() {
+            return self.addresses.contains(&address);
+        }
         let parent = name.split_once('.').map(|(_, parent)| parent);
         let is_wildcard_for_it = |own: &str| parent.is_some() && own.strip_prefix("*.") == parent;
         self.names.iter().any(|own| own == name || is_wildcard_for_it(own))

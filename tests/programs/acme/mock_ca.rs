@@ -31,6 +31,8 @@ pub(super) struct State {
     /// For each request for advice in turn, in how many days its window of one day starts. The
     /// last is repeated. With none, the CA offers no advice.
     pub(super) advice: Vec<i64>,
+    /// How many accounts it has made.
+    pub(super) accounts: usize,
     /// The body of each new order.
     pub(super) orders: Vec<Value>,
     /// The certificate that each request for advice named.
@@ -80,9 +82,12 @@ impl State {
             return self.advise(certificate);
         }
         match path {
-            "/directory" => reply(200, &self.directory(&base)),
+            "/directory" | "/other/directory" => reply(200, &self.directory(&base)),
             "/nonce" => web::reply(200, "text/plain", ""),
-            "/account" => created(&json!({}), &format!("{base}/account/1")),
+            "/account" => {
+                self.accounts += 1;
+                created(&json!({}), &format!("{base}/account/1"))
+            }
             "/order" => self.new_order(payload(request), &base),
             "/order/1" => reply(200, &self.order(&base)),
             "/finalize" => {

@@ -178,6 +178,55 @@ fn a_profile_is_ordered_by_name() {
 }
 
 #[test]
+fn another_directory_or_customer_at_one_host_gets_its_own_account_and_spares_the_first() {
+    let site = Site::default();
+    let ca = MockCa::new(&site);
+    site.write("eab", "c2VjcmV0");
+    let files = |ending: &str| {
+        let paths = site.path("state").read_dir().unwrap().map(|entry| entry.unwrap().path());
+        paths.filter(|path| path.to_string_lossy().ends_with(ending)).collect::<Vec<_>>()
+    };
+    // Returns how many accounts and certificates the CA has made, once the proxy has one.
+    let run = |path: &str, customer: &str| {
+        site.write("state.log", "");
+        let binding = format!("--acme-eab-key-id {customer} --acme-eab-key eab");
+        let flags = format!("--acme-directory {} --acme-ca ca.pem {binding}", ca.url(path));
+        let proxy = proxy_with_flags(&site, "state", &flags);
+        eventually("a certificate", || proxy.log().contains("loaded a new certificate"));
+        let state = ca.state();
+        (state.accounts, state.issued.len())
+    };
+    let lose_certificates = || files(".pem").iter().try_for_each(std::fs::remove_file).unwrap();
+    assert_eq!(run("/directory", "one"), (1, 1));
+
+    // The file is made to be as release 0.1.0 wrote it.
+    let account = files(".json").into_iter().min_by_key(|path| path.as_os_str().len()).unwrap();
+    let mut stored: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(&account).unwrap()).unwrap();
+    assert_eq!(stored.as_object_mut().unwrap().remove("eab_key_id").unwrap(), "one");
+    std::fs::write(account, stored.to_string()).unwrap();
+    assert_eq!(run("/directory", "one"), (1, 1));
+
+    assert_eq!(run("/other/directory", "one"), (2, 2));
+    lose_certificates();
+    assert_eq!(run("/directory", "two"), (3, 3));
+    lose_certificates();
+    assert_eq!(run("/directory", "one"), (3, 4));
+}
+
+#[test]
+fn a_long_link_from_the_ca_is_whole_but_its_words_end_at_2000_characters() {
+    let site = Site::default();
+    let ca = MockCa::new(&site);
+    let link = format!("https://ca.test/unpause?jwt={}", "a".repeat(600));
+    let detail = format!("{} Please visit: {link} {}", "Paused. ".repeat(30), "z".repeat(2000));
+    ca.state().refusal = Some(problem(429, "rateLimited", &detail));
+    let target = site.target(&ca.settings());
+    wait_for_status(&target, &format!("{}\n", &detail[..2000]));
+    assert_has!(target.log(), link);
+}
+
+#[test]
 fn each_error_names_its_own_cause() {
     let site = Site::default();
     let ca = MockCa::new(&site);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use oblique_tls::{Certificates, KeyInMemory};
+use oblique_wire::Name;
 use rcgen::{CertificateParams, CustomExtension, KeyPair};
 use rustls::sign::CertifiedKey;
 
@@ -15,10 +16,18 @@ pub(super) fn show(challenges: &Challenges, certificates: &Certificates) -> Resu
     let mut shown = HashMap::new();
     // rcgen panics on a digest of another length, and these may come from another machine.
     for (domain, digest) in challenges.iter().filter(|(_, digest)| digest.len() == SHA256_LEN) {
-        shown.insert(domain.clone(), Arc::new(answer(domain, digest)?));
+        shown.insert(server_name(domain), Arc::new(answer(domain, digest)?));
     }
     certificates.set_acme_challenges(shown);
     Ok(())
+}
+
+/// TLS has no way to ask for an address, so the CA asks for its reverse name (RFC 8738).
+fn server_name(domain: &str) -> String {
+    match domain.parse() {
+        Ok(address) => Name::reverse_of(address).to_string().trim_end_matches('.').to_owned(),
+        Err(_) => domain.to_owned(),
+    }
 }
 
 fn answer(domain: &str, digest: &[u8]) -> Result<CertifiedKey, AcmeError> {

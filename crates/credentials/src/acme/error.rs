@@ -113,9 +113,9 @@ fn kind_of(problem: &Problem) -> String {
 
 fn detail_of(problem: &Problem) -> String {
     let first_subproblem = problem.subproblems.iter().filter_map(|sub| sub.detail.as_ref()).take(1);
-    let details: Vec<String> =
-        problem.detail.iter().chain(first_subproblem).map(|text| printable(text)).collect();
-    details.join(": ")
+    let details = problem.detail.iter().chain(first_subproblem);
+    let text = details.cloned().collect::<Vec<_>>().join(": ");
+    text.chars().filter(|c| !c.is_control()).take(MAX_DETAIL).collect()
 }
 
 fn trust_hint(cause: &oblique_upstream::Error) -> &'static str {
@@ -135,6 +135,9 @@ fn validation_hint(kind: &str) -> &'static str {
         _ => "",
     }
 }
+
+/// A detail may end in a long link, such as the one that unpauses an account.
+const MAX_DETAIL: usize = 2000;
 
 static FAILURES: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counters(

@@ -98,7 +98,9 @@ impl Order {
         settings: &AcmeSettings,
         replaces: Option<CertificateIdentifier<'_>>,
     ) -> Result<Self, AcmeError> {
-        let names: Vec<_> = settings.domains.iter().cloned().map(Identifier::Dns).collect();
+        let identifier =
+            |name: &String| name.parse().map_or(Identifier::Dns(name.clone()), Identifier::Ip);
+        let names: Vec<_> = settings.domains.iter().map(identifier).collect();
         let request = || match &settings.profile {
             Some(profile) => NewOrder::new(&names).profile(profile),
             None => NewOrder::new(&names),

@@ -16,7 +16,7 @@ use super::error::AcmeError;
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct AcmeSettings {
-    /// The names to certify. With none, ACME is off.
+    /// The names and addresses to certify. With none, ACME is off.
     #[serde(deserialize_with = "one_or_many")]
     pub domains: Vec<String>,
     /// The URL of the CA's directory.
@@ -36,6 +36,11 @@ pub struct AcmeSettings {
     /// The folder for the account and the certificate.
     #[serde(skip)]
     pub(super) state_dir: PathBuf,
+    /// What tells these files from those of another account at the same host.
+    #[serde(skip)]
+    pub(super) account_tag: String,
+    #[serde(skip)]
+    pub(super) certificate_tag: String,
 }
 
 impl Default for AcmeSettings {
@@ -49,6 +54,8 @@ impl Default for AcmeSettings {
             eab_key_id: None,
             eab_key: None,
             state_dir: PathBuf::new(),
+            account_tag: String::new(),
+            certificate_tag: String::new(),
         }
     }
 }
@@ -117,34 +124,35 @@ impl AcmeSettings {
     }
 
     pub(super) fn account_file(&self) -> PathBuf {
-        self.state_file(&self.directory.authority(), "json")
+        self.state_file(&self.directory.authority(), &format!("{}.json", self.account_tag))
     }
 
     pub(super) fn certificate_file(&self) -> PathBuf {
-        self.state_file(&self.certificate_name(), "pem")
+        self.state_file(&self.certificate_name(), &format!("{}.pem", self.certificate_tag))
     }
 
     pub(super) fn ledger_file(&self) -> PathBuf {
-        self.state_file(&self.certificate_name(), "orders.json")
+        self.state_file(&self.certificate_name(), ".orders.json")
     }
 
     fn certificate_name(&self) -> String {
         format!("{}-{}", self.directory.authority(), self.domains[0])
     }
 
-    fn state_file(&self, name: &str, extension: &str) -> PathBuf {
+    fn state_file(&self, name: &str, ending: &str) -> PathBuf {
         let is_unsafe = |c: char| !c.is_ascii_alphanumeric() && c != '.';
         let mut stem = format!("acme-{name}").replace(is_unsafe, "-");
         stem.truncate(MAX_FILE_STEM);
-        self.state_dir.join(format!("{stem}.{extension}"))
+        self.state_dir.join(format!("{stem}{ending}"))
     }
 }
 
 fn domain(typed: &str) -> Result<String, Failure> {
     match typed.parse() {
         Ok(Host::Name(name)) => Ok(name),
-        _ => Err(Failure::usage(format_args!(
-            "domain {typed:?} is not a DNS name; wildcards cannot be proven this way"
+        Ok(Host::Address(address)) => Ok(address.to_string()),
+        Err(_) => Err(Failure::usage(format_args!(
+            "domain {typed:?} is not a DNS name or an address; wildcards cannot be proven this way"
         ))),
     }
 }

@@ -95,7 +95,8 @@ impl CertificateWatch {
             return status.not_ready("there is no certificate yet");
         };
         let Loaded { info, source, .. } = &*loaded;
-        let names = info.names.join(", ");
+        let addresses = info.addresses.iter().map(ToString::to_string);
+        let names = info.names.iter().cloned().chain(addresses).collect::<Vec<_>>().join(", ");
         let expires = format_time(info.not_after);
         let key = source.describe();
         status.push(

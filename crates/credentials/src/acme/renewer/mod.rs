@@ -18,7 +18,6 @@ use zeroize::Zeroizing;
 
 use crate::acme::budget::{Budget, CAPACITY, Cause, Wait};
 use crate::acme::ca::{Ca, bad_reply};
-use crate::acme::challenge;
 use crate::acme::error::AcmeError;
 use crate::acme::issuance::WrappedTlsKey;
 use crate::acme::issuance::{Challenges, KeyVersion, certificate_request};
@@ -28,6 +27,7 @@ use crate::acme::schedule::{self, Need};
 use crate::acme::served::{Certificate, Served};
 use crate::acme::settings::AcmeSettings;
 use crate::acme::state_file::StateFile;
+use crate::acme::{account, challenge};
 use advice::Advice;
 
 pub(crate) struct Renewer {
@@ -60,6 +60,7 @@ impl Renewer {
         shutdown: &Shutdown,
     ) -> Result<Arc<Self>, AcmeError> {
         files::create_private_folder(&settings.state_dir)?;
+        let settings = account::with_own_files(settings);
         let renewer = Arc::new(Self {
             settings: Arc::new(settings.clone()),
             wrapped_key,
