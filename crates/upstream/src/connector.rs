@@ -177,6 +177,9 @@ impl Connector {
         self.tls.forget_sessions();
         self.addresses.distrust();
         self.endpoints.forget();
+        if let Some(tunnel) = &self.dialer.tunnel {
+            tunnel.forget_identity();
+        }
     }
 
     /// Tries the config that the server sent or else the one that it publishes. Only then, and
@@ -227,7 +230,7 @@ impl Connector {
         Ok((Box::new(stream), setup))
     }
 
-    async fn datagram_addresses(&self) -> Result<(Vec<IpAddr>, Setup), Error> {
+    pub(crate) async fn datagram_addresses(&self) -> Result<(Vec<IpAddr>, Setup), Error> {
         match self.dialer.tunnel {
             Some(_) => Err(Error::Tunnel("it cannot carry UDP or QUIC".into())),
             None => self.timed_addresses().await,

@@ -13,7 +13,7 @@ use oblique_net::{Stream, is_public};
 use oblique_service::platform;
 use tokio::net::{TcpSocket, TcpStream};
 
-use crate::{AddressLookup, Error, ServerUrl};
+use crate::{AddressLookup, Error, ServerUrl, TlsOptions, Tunnel, Via};
 
 /// How servers are found and reached.
 #[derive(Clone, Debug)]
@@ -34,6 +34,9 @@ pub struct Dialer {
 pub trait OpenStream: Debug + Send + Sync {
     /// Returns a stream whose other end is `server`.
     fn open<'a>(&'a self, server: &'a ServerUrl) -> BoxFuture<'a, Result<Box<dyn Stream>, Error>>;
+
+    /// Drops whatever would let the other machine link later streams to earlier ones.
+    fn forget_identity(&self) {}
 }
 
 impl Default for Dialer {
@@ -49,6 +52,21 @@ impl Default for Dialer {
 }
 
 impl Dialer {
+    /// Returns a dialer whose every connection goes through `via`, under a SOCKS login of its own.
+    /// This one then serves only to reach `via`.
+    pub fn through(self, via: &Via, tls: TlsOptions) -> Self {
+        let timeout = self.timeout * TUNNEL_SLOWDOWN;
+        let tunnel = Tunnel::new(via, self, tls);
+        // With nobody to ask, no mistake elsewhere can look a server's name up.
+        let lookup = AddressLookup::Servers([].into());
+        Self { lookup, tunnel: Some(Arc::new(tunnel)), timeout, ..Self::default() }
+    }
+
+    /// Lengthens a wait for a server if there is a tunnel, whose round trip may take a second.
+    pub fn stretch(&self, wait: Duration) -> Duration {
+        if self.tunnel.is_some() { wait * TUNNEL_SLOWDOWN } else { wait }
+    }
+
     /// Returns the addresses that may be dialled, with the two families taking turns (RFC 8305).
     pub(crate) fn permitted(&self, mut addresses: Vec<IpAddr>) -> Result<Vec<IpAddr>, Error> {
         addresses.retain(|address| !self.public_only || is_public(*address));
@@ -120,6 +138,7 @@ pub(crate) async fn race<T, F: Future<Output = Result<T, Error>>>(
     }
 }
 
+const TUNNEL_SLOWDOWN: u32 = 4;
 const HEAD_START: Duration = Duration::from_millis(250);
 
 #[cfg(all(test, target_os = "linux"))]

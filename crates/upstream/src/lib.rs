@@ -26,6 +26,7 @@ mod trust;
 mod tunnel;
 mod upstream;
 mod url;
+mod via;
 
 pub use connector::{Connection, Connector, Setup};
 pub use dial::{Dialer, OpenStream};
@@ -42,3 +43,4 @@ pub use trust::{InvalidPin, Pin, Trust, TrustError};
 pub use tunnel::Tunnel;
 pub use upstream::Upstream;
 pub use url::{Host, Scheme, ServerUrl, UrlError};
+pub use via::Via;

@@ -1,18 +1,21 @@
 //! Streams through a SOCKS5 or HTTP CONNECT proxy. The proxy looks the server's name up.
 
-use std::net::IpAddr;
-
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::header::{AUTHORIZATION, HOST};
-use http::{HeaderValue, Request};
+use http::header::{AUTHORIZATION, HOST, PROXY_AUTHORIZATION};
+use http::{HeaderName, HeaderValue, Request};
 use http_body_util::Empty;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use oblique_net::{MAX_HEADERS, Stream};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use parking_lot::Mutex;
+use tokio_socks::tcp::Socks5Stream;
+use tokio_socks::{Error as SocksError, TargetAddr};
+use zeroize::Zeroizing;
 
-use crate::{Connector, Dialer, Error, Host, OpenStream, Scheme, ServerUrl, TlsOptions, UrlError};
+use crate::via::Login;
+use crate::{Connector, Dialer, Error, Host, OpenStream, ServerUrl, TlsOptions, Via};
 
 /// A proxy that carries streams.
 #[derive(Debug)]
@@ -23,24 +26,26 @@ pub struct Tunnel {
 
 #[derive(Debug)]
 enum TunnelKind {
-    Socks5,
-    HttpConnect { authorization: Option<HeaderValue> },
+    /// It logs in as the user has said, or else under a made-up name that is changed on request.
+    Socks5 {
+        given: Option<Login>,
+        made_up: Mutex<Login>,
+    },
+    HttpConnect {
+        authorization: Option<(HeaderName, HeaderValue)>,
+    },
 }
 
 impl Tunnel {
-    /// Reads `socks5://HOST:PORT`, `http://HOST:PORT` or `https://HOST:PORT`.
-    pub fn parse(text: &str, tls: TlsOptions) -> Result<Self, UrlError> {
-        if let Some(authority) = text.strip_prefix("socks5://").or(text.strip_prefix("socks5h://"))
-        {
-            let url = ServerUrl::from_authority(Scheme::Tcp, authority)?;
-            let proxy = Connector::new(url, Dialer::default(), tls);
-            return Ok(Self { proxy, kind: TunnelKind::Socks5 });
-        }
-        let url: ServerUrl = text.parse()?;
-        if !matches!(url.scheme, Scheme::Http | Scheme::Https) {
-            return Err(UrlError::NotATunnel(text.to_owned()));
-        }
-        Ok(Self::http(&url, Dialer::default(), tls, None))
+    /// Uses the proxy that a user has named, which `dialer` reaches.
+    pub fn new(via: &Via, dialer: Dialer, tls: TlsOptions) -> Self {
+        let kind = if via.is_socks() {
+            TunnelKind::Socks5 { given: via.login.clone(), made_up: Login::random().into() }
+        } else {
+            let value = via.login.as_ref().and_then(basic_authorization);
+            TunnelKind::HttpConnect { authorization: value.map(|it| (PROXY_AUTHORIZATION, it)) }
+        };
+        Self { kind, ..Self::http(&via.url, dialer, tls, None) }
     }
 
     /// Uses the HTTP proxy at `url`, which is sent the `authorization` header if there is one.
@@ -51,15 +56,16 @@ impl Tunnel {
         authorization: Option<HeaderValue>,
     ) -> Self {
         let proxy = Connector::new(url.over_tcp(), dialer, TlsOptions { http1_only: true, ..tls });
+        let authorization = authorization.map(|value| (AUTHORIZATION, value));
         Self { proxy, kind: TunnelKind::HttpConnect { authorization } }
     }
 
     async fn open_to(&self, host: &Host, port: u16) -> Result<Box<dyn Stream>, Error> {
-        let (mut stream, _) = self.proxy.stream().await?;
+        let (stream, _) = self.proxy.stream().await?;
         match &self.kind {
-            TunnelKind::Socks5 => {
-                connect_by_socks(&mut stream, host, port).await?;
-                Ok(stream)
+            TunnelKind::Socks5 { given, made_up } => {
+                let login = given.clone().unwrap_or_else(|| made_up.lock().clone());
+                connect_by_socks(stream, host, port, &login).await
             }
             TunnelKind::HttpConnect { authorization } => {
                 connect_by_http(stream, &format!("{host}:{port}"), authorization.as_ref()).await
@@ -76,20 +82,29 @@ impl OpenStream for Tunnel {
             opened.map_err(|error| match error {
                 // With these, a proxy that works says that the server does not.
                 Error::Status(502 | 504) => Error::protocol("the tunnel's proxy cannot reach it"),
-                error => Error::Tunnel(error.to_string()),
+                // That is the failure of an outer tunnel, which has been named already.
+                Error::Tunnel(_) => error,
+                error => Error::Tunnel(format!("{}: {error}", self.proxy.url().authority())),
             })
         })
+    }
+
+    fn forget_identity(&self) {
+        if let TunnelKind::Socks5 { made_up, .. } = &self.kind {
+            *made_up.lock() = Login::random();
+        }
+        self.proxy.forget_network();
     }
 }
 
 async fn connect_by_http(
     stream: Box<dyn Stream>,
     authority: &str,
-    authorization: Option<&HeaderValue>,
+    authorization: Option<&(HeaderName, HeaderValue)>,
 ) -> Result<Box<dyn Stream>, Error> {
     let mut request = Request::connect(authority).header(HOST, authority);
-    if let Some(authorization) = authorization {
-        request = request.header(AUTHORIZATION, authorization);
+    if let Some((name, value)) = authorization {
+        request = request.header(name, value);
     }
     let request = request.body(Empty::<Bytes>::new())?;
 
@@ -105,35 +120,34 @@ async fn connect_by_http(
     Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await?)))
 }
 
-/// Speaks RFC 1928 without authentication, which is too little to be worth a dependency.
-async fn connect_by_socks(stream: &mut impl Stream, host: &Host, port: u16) -> Result<(), Error> {
-    stream.write_all(&[SOCKS5, 1, NO_AUTHENTICATION]).await?;
-    if stream.read_u16().await?.to_be_bytes() != [SOCKS5, NO_AUTHENTICATION] {
-        return Err(Error::protocol("it is not SOCKS5, or wants a password"));
+/// It also offers no authentication, so a proxy that wants none never sees the login.
+async fn connect_by_socks(
+    stream: Box<dyn Stream>,
+    host: &Host,
+    port: u16,
+    Login { user, password }: &Login,
+) -> Result<Box<dyn Stream>, Error> {
+    let server = match host {
+        Host::Address(address) => TargetAddr::Ip((*address, port).into()),
+        Host::Name(name) => TargetAddr::Domain(name.into(), port),
+    };
+    match Socks5Stream::connect_with_password_and_socket(stream, server, user, password).await {
+        Ok(stream) => Ok(stream.into_inner()),
+        Err(SocksError::Io(error)) => Err(error.into()),
+        Err(
+            SocksError::NetworkUnreachable
+            | SocksError::HostUnreachable
+            | SocksError::ConnectionRefused
+            | SocksError::TtlExpired,
+        ) => Err(Error::Status(502)),
+        Err(error) => Err(Error::protocol(format_args!("SOCKS5: {error}"))),
     }
-
-    let address = match host {
-        Host::Address(IpAddr::V4(address)) => [&[IPV4], &address.octets()[..]].concat(),
-        Host::Address(IpAddr::V6(address)) => [&[IPV6], &address.octets()[..]].concat(),
-        Host::Name(name) => [&[DOMAIN_NAME, name.len() as u8], name.as_bytes()].concat(),
-    };
-    stream.write_all(&[&[SOCKS5, CONNECT, 0], &address[..], &port.to_be_bytes()].concat()).await?;
-
-    let address_length = match stream.read_u32().await?.to_be_bytes() {
-        [SOCKS5, SUCCEEDED, _, IPV4] => 4,
-        [SOCKS5, SUCCEEDED, _, IPV6] => 16,
-        [SOCKS5, SUCCEEDED, _, DOMAIN_NAME] => stream.read_u8().await?.into(),
-        [_, code, ..] => return Err(Error::protocol(format_args!("SOCKS reply {code}"))),
-    };
-    let mut bound_address_and_port = vec![0; address_length + 2];
-    stream.read_exact(&mut bound_address_and_port).await?;
-    Ok(())
 }
 
-const SOCKS5: u8 = 5;
-const NO_AUTHENTICATION: u8 = 0;
-const CONNECT: u8 = 1;
-const SUCCEEDED: u8 = 0;
-const IPV4: u8 = 1;
-const DOMAIN_NAME: u8 = 3;
-const IPV6: u8 = 4;
+fn basic_authorization(Login { user, password }: &Login) -> Option<HeaderValue> {
+    let pair = Zeroizing::new([user.as_str(), password].join(":"));
+    let mut value =
+        HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(pair))).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}

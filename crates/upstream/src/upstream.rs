@@ -42,7 +42,7 @@ impl Upstream {
     }
 
     async fn ask_udp(&self, question: &Question) -> Result<Answer, Error> {
-        let addresses = self.0.connector().addresses().await?;
+        let (addresses, _) = self.0.connector().datagram_addresses().await?;
         let server = SocketAddr::new(addresses[0], self.url().port);
         let source = self.0.connector().dialer().source;
         let first = ask_plain_from(source, server, question, QueryStyle::BARE);

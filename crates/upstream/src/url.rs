@@ -43,8 +43,10 @@ pub enum UrlError {
     UnexpectedPath(Scheme),
     #[error("#NAME follows only an address, as in tls://IP#NAME")]
     MisplacedName,
-    #[error("{0:?} must start with socks5://, http:// or https://")]
-    NotATunnel(String),
+    #[error("it must start with socks5://, http:// or https://")]
+    NotATunnel,
+    #[error("what stands before its @ must be USER:PASSWORD, each of 1 to 255 bytes")]
+    BadLogin,
     /// One of the other errors, with the whole text in which it was found.
     #[error("{text:?} is not a server: {cause}")]
     InServer { text: String, cause: Box<Self> },

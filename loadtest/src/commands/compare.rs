@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use oblique_service::Failure;
-use oblique_upstream::{Scheme, ServerUrl, Tunnel};
+use oblique_upstream::{Dialer, Scheme, ServerUrl, Tunnel, Via};
 
 use super::files::Output;
 use super::flags::{ConnectionArgs, NameArgs};
@@ -23,7 +23,7 @@ pub(super) struct Args {
     doh: Vec<ServerUrl>,
     /// Also ask each DoH server through this socks5://, http:// or https:// proxy
     #[arg(long, value_name = "URL", requires = "doh")]
-    tunnel: Vec<String>,
+    tunnel: Vec<Via>,
     /// An ODoH target, asked through each --proxy, or directly if there is none
     #[arg(long, value_name = "URL")]
     target: Vec<ServerUrl>,
@@ -87,12 +87,11 @@ impl Args {
             };
             let direct = self.connections.endpoint(mode, url.clone(), None)?;
             paths.push(direct.clone());
-            for tunnel_url in &self.tunnel {
-                let tunnel =
-                    Tunnel::parse(tunnel_url, direct.tls.clone()).map_err(Failure::usage)?;
+            for via in &self.tunnel {
+                let tunnel = Tunnel::new(via, Dialer::default(), direct.tls.clone());
                 let mut tunnelled = direct.clone();
                 tunnelled.dialer.tunnel = Some(Arc::new(tunnel));
-                tunnelled.tunnel_url = Some(tunnel_url.clone());
+                tunnelled.tunnel_url = Some(via.to_string());
                 paths.push(tunnelled);
             }
         }

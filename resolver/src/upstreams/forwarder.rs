@@ -52,7 +52,9 @@ impl Forwarder {
     }
 
     async fn ask(&self, question: &Question) -> Result<Answer, ExtendedError> {
-        let deadline = Instant::now() + DEADLINE;
+        let waits =
+            self.0.iter().map(|one| one.upstream.pool().connector().dialer().stretch(DEADLINE));
+        let deadline = Instant::now() + waits.max().unwrap_or(DEADLINE);
         let mut members: Vec<&Member> = self.0.iter().collect();
         members.sort_by_cached_key(|member| member.demotion());
         let mut untried = members.iter().enumerate();

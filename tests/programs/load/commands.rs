@@ -98,7 +98,7 @@ fn hold_keeps_connections_open_after_their_queries() {
 /// A SOCKS5 proxy for one connection to a loopback port.
 fn socks_proxy(listener: &TcpListener) {
     let (mut near, _) = listener.accept().unwrap();
-    near.read_exact(&mut [0; 3]).and(near.write_all(&[5, 0])).unwrap();
+    near.read_exact(&mut [0; 4]).and(near.write_all(&[5, 0])).unwrap();
     let mut request = [0; 16];
     near.read_exact(&mut request).unwrap();
     assert_eq!(&request[..14], b"\x05\x01\0\x03\x09localhost");
