@@ -1,5 +1,7 @@
 //! Certificates by name, shared tickets, ECH, and signatures from elsewhere over QUIC.
 
+mod ech;
+
 use std::sync::Arc;
 
 use oblique_testkit::dns::{self, ask};
@@ -151,7 +153,7 @@ fn the_stub_hides_the_proxys_name_through_rotations_and_says_when_it_cannot() {
         proxy.metric("handshakes_total resumed") > 0.0
             && proxy.metric("ech_hellos_total unopened") == 0.0
     );
-    assert_has!(site.read("hook.log"), format!("1 . alpn=h2,h3 ech={config}"));
+    assert_has!(site.read("hook.log"), format!("1 . alpn=h2 ech={config}"));
 
     proxy.kill();
     std::fs::remove_file(site.path("s/ech-keys.json")).unwrap();

@@ -31,14 +31,13 @@ impl HttpsRecord {
         shutdown: &Shutdown,
     ) {
         let has_http3 = http3.port().is_some() && http3.port() == https.port();
-        let protocols = if has_http3 { "h2,h3" } else { "h2" };
         let record = self.clone();
         shutdown.spawn_background(async move {
             let warning = Throttle::new();
             let mut logged = String::new();
             let mut published = String::new();
             loop {
-                if let Some(data) = record.data(protocols, &key_list) {
+                if let Some(data) = record.data(has_http3, &key_list) {
                     if data != logged {
                         tracing::info!("to publish this server's keys in DNS: HTTPS {data}");
                         logged.clone_from(&data);
@@ -68,7 +67,7 @@ impl HttpsRecord {
     /// Returns the record's data in master-file form, or `None` if there is no key to publish.
     fn data(
         &self,
-        protocols: &str,
+        has_http3: bool,
         key_list: impl Fn(Protocol) -> Option<Vec<u8>>,
     ) -> Option<String> {
         let key_lists = Protocol::ALL.map(|protocol| Some((protocol, key_list(protocol)?)));
@@ -77,6 +76,8 @@ impl HttpsRecord {
         if ech_config_list.is_none() && key_lists.is_empty() {
             return None;
         }
+        // Our QUIC cannot open ECH, so a client that took both offers might retry in the clear.
+        let protocols = if has_http3 && ech_config_list.is_none() { "h2,h3" } else { "h2" };
         let mut data = format!("1 . alpn={protocols}");
         if let Some(list) = ech_config_list {
             let _ = write!(data, " ech={}", BASE64_STANDARD.encode(list));

@@ -43,12 +43,21 @@ impl Acceptor {
             if client_hello::prefers_aes(&chunk) { &self.in_our_order } else { &self.config };
         let mut recording = self.new_recording();
         let mut confirmed_hello = None;
-        if !self.ech_keys.load().is_empty() {
+        if self.has_ech() {
             while client_hello::is_unfinished(&chunk) {
                 chunk.extend(stream::receive(&mut tcp).await?);
             }
-            let keys = self.ech_keys.load();
-            confirmed_hello = ech::substitute_inner(&mut chunk, &keys, config, &mut recording)?;
+            let opened =
+                ech::substitute_inner(&mut chunk, &self.ech_keys.load(), config, &mut recording);
+            confirmed_hello = match opened {
+                Ok(hello) => hello,
+                Err(alert) => {
+                    let _ = tcp.write_all(&ech::alert_record(alert)).await;
+                    return Err(HandshakeError::Protocol);
+                }
+            };
+            let certificates = self.certificates.as_ref().filter(|_| confirmed_hello.is_some());
+            recording.longest_chain = certificates.map(|all| all.longest_chain());
         }
 
         let mut tls = Box::new(TlsStream::new(tcp, config.clone())?);
@@ -91,6 +100,11 @@ impl Acceptor {
             flushed.map_err(|_| HandshakeError::Closed)?;
             chunk = tls.receive().await?;
         }
+    }
+
+    /// Returns whether it opens Encrypted Client Hello now.
+    pub fn has_ech(&self) -> bool {
+        !self.ech_keys.load().is_empty()
     }
 
     /// It records only if the handshake may have to be run again for a signature.

@@ -149,7 +149,7 @@ pub(crate) fn records(message: &[u8]) -> Vec<u8> {
 
 pub(crate) const HANDSHAKE: u8 = 22;
 const CLIENT_HELLO: u8 = 1;
-const MAX_RECORD: usize = 16_384;
+pub(crate) const MAX_RECORD: usize = 16_384;
 const MAX_RECORDS: usize = 64;
 const MAX_FIRST_FLIGHT: usize = 16_384;
 

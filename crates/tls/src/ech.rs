@@ -12,13 +12,13 @@ use rustls::crypto::aws_lc_rs::hpke::{
     DH_KEM_X25519_HKDF_SHA256_AES_128, DH_KEM_X25519_HKDF_SHA256_CHACHA20_POLY1305,
 };
 use rustls::crypto::hpke::{EncapsulatedSecret, Hpke, HpkePrivateKey};
-use rustls::{NamedGroup, ServerConfig, ServerConnection};
+use rustls::{AlertDescription, NamedGroup, ServerConfig, ServerConnection};
 
+use crate::Seed;
 use crate::client_hello::{
     self, ClientHello, FirstFlight, HANDSHAKE, Reader, prefixed8, prefixed16,
 };
 use crate::replay::Recording;
-use crate::{HandshakeError, Seed};
 
 /// A private key, and the config that tells clients of it.
 pub struct EchKey {
@@ -65,14 +65,20 @@ pub(crate) fn substitute_inner(
     keys: &[EchKey],
     config: &Arc<ServerConfig>,
     recording: &mut Recording,
-) -> Result<Option<Vec<u8>>, HandshakeError> {
+) -> Result<Option<Vec<u8>>, AlertDescription> {
     let [accepted, unopened, malformed] = &*RESULTS;
     let FirstFlight::Whole(body, rest) = FirstFlight::parse(flight) else { return Ok(None) };
-    let Some(outer) =
-        ClientHello::read(&mut Reader(&body)).filter(|outer| outer.extension(ECH).is_some())
-    else {
-        return Ok(None);
-    };
+    let mut reader = Reader(&body);
+    let Some(outer) = ClientHello::read(&mut reader) else { return Ok(None) };
+    let Some(extension) = outer.extension(ECH) else { return Ok(None) };
+    // The encryption does not cover bytes after the hello, so anyone on the path could add them.
+    if !reader.0.is_empty() || extension.first() != Some(&OUTER) {
+        malformed.inc();
+        return Err(match reader.0 {
+            [] => AlertDescription::IllegalParameter,
+            _ => AlertDescription::DecodeError,
+        });
+    }
     // Browsers with no config send a decoy, which cannot be told from a stale key.
     let Some(encoded) = open(&outer, keys) else {
         unopened.inc();
@@ -85,9 +91,14 @@ pub(crate) fn substitute_inner(
         Some((confirm(&message, &inner.start[2..], config, recording)?, message))
     });
     if confirmed.is_some() { accepted } else { malformed }.inc();
-    let (reply, message) = confirmed.ok_or(HandshakeError::Protocol)?;
+    let (reply, message) = confirmed.ok_or(AlertDescription::IllegalParameter)?;
     *flight = [&client_hello::records(&message), rest].concat();
     Ok(Some(reply))
+}
+
+/// Returns the record of a fatal alert.
+pub(crate) fn alert_record(alert: AlertDescription) -> [u8; 7] {
+    [ALERT, 3, 3, 0, 2, FATAL, alert.into()]
 }
 
 /// Returns an ECHConfig (RFC 9849, section 4).
@@ -248,6 +259,8 @@ const ECH: u16 = 0xfe0d;
 const OUTER_EXTENSIONS: u16 = 0xfd00;
 const SUPPORTED_VERSIONS: u16 = 43;
 const KEY_SHARE: u16 = 51;
+const ALERT: u8 = 21;
+const FATAL: u8 = 2;
 const OUTER: u8 = 0;
 const INNER: u8 = 1;
 /// X25519.

@@ -10,6 +10,7 @@ mod certificate;
 mod client_hello;
 mod ech;
 mod error;
+mod padding;
 pub mod pem;
 mod provider;
 pub mod quic;

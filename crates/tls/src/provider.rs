@@ -9,6 +9,7 @@ use rustls::crypto::{
 use rustls::ffdhe_groups::FfdheGroup;
 use rustls::{CipherSuite, Error, NamedGroup, ProtocolVersion};
 
+use crate::padding::padded;
 use crate::replay::{Recording, SharedExchange};
 
 /// Returns the cryptography behind every TLS session.
@@ -29,6 +30,7 @@ pub(crate) fn recorded_crypto() -> Arc<CryptoProvider> {
     let mut provider = CryptoProvider::clone(&crypto());
     provider.kx_groups = GROUPS.iter().map(|group| group as &dyn SupportedKxGroup).collect();
     provider.secure_random = &RecordedRandom;
+    provider.cipher_suites = provider.cipher_suites.into_iter().map(padded).collect();
     // Browsers prefer this suite too. The other AES suite hashes with SHA-384, which makes a
     // handshake dearer.
     let preferred = CipherSuite::TLS13_AES_128_GCM_SHA256;

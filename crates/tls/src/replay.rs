@@ -26,6 +26,8 @@ pub(crate) struct Recording {
     pub(crate) is_dry_run: bool,
     /// If set, no other key exchange is chosen.
     pub(crate) groups: Option<Vec<NamedGroup>>,
+    /// If set, the handshake is padded as if the server's certificates took this many bytes.
+    pub(crate) longest_chain: Option<usize>,
     /// The random draws so far. The server's random comes first.
     pub(crate) randoms: Vec<Vec<u8>>,
     /// Whether the handshake may have to be run again.

@@ -52,7 +52,8 @@ impl Tickets {
             None => (OWN, self.own_seeds(now)?[0].clone()),
         };
         let salt = rand::random();
-        let mut sealed = session.to_vec();
+        let mut sealed = [session, &[END_OF_SESSION]].concat();
+        sealed.resize(sealed.len().next_multiple_of(PADDING_BLOCK), 0);
         key(&seed, &salt)?.seal_in_place_append_tag(nonce(), Aad::empty(), &mut sealed).ok()?;
         Some([&marker[..], &salt, &sealed].concat())
     }
@@ -63,7 +64,7 @@ impl Tickets {
         let open_with = |seed: &Seed| {
             let mut session = sealed.to_vec();
             let opened = key(seed, salt)?.open_in_place(nonce(), Aad::empty(), &mut session);
-            let length = opened.ok()?.len();
+            let length = opened.ok()?.iter().rposition(|byte| *byte == END_OF_SESSION)?;
             session.truncate(length);
             Some(session)
         };
@@ -180,8 +181,13 @@ fn is_tls13(session: &[u8]) -> bool {
 }
 
 /// A ticket starts with one of these, which says whose key sealed it.
-const FLEET: [u8; 4] = *b"obq\x01";
-const OWN: [u8; 4] = *b"obq\x02";
+const FLEET: [u8; 4] = *b"obq\x03";
+const OWN: [u8; 4] = *b"obq\x04";
+/// A session holds the server's name, which Encrypted Client Hello hides. Any name of up to 64
+/// bytes, to which clients pad it, fits one block.
+const PADDING_BLOCK: usize = 160;
+/// Only zeros follow it.
+const END_OF_SESSION: u8 = 0x80;
 const ROTATE_EVERY: u64 = 6 * 3600;
 const HANDOVER_VERSION: u8 = 1;
 

@@ -67,7 +67,8 @@ impl Server {
         })
     }
 
-    /// Serves HTTP/2 and HTTP/1.1 over TLS. Each connection is told of HTTP/3 at `http3_port`.
+    /// Serves HTTP/2 and HTTP/1.1 over TLS. Each connection is told of HTTP/3 at `http3_port`,
+    /// unless ECH is on: our QUIC cannot open it, so a client that moved there would show the name.
     pub fn https(
         &self,
         listener: &Listener,
@@ -78,6 +79,7 @@ impl Server {
     ) -> Result<Vec<SocketAddr>, ServerError> {
         let acceptor = Arc::new(tls.acceptor(&[b"h2", b"http/1.1", ACME_PROTOCOL]));
         self.listen_tcp(listener, transport, move |tcp, mut session| {
+            let http3_port = http3_port.filter(|_| !acceptor.has_ech());
             let acceptor = acceptor.clone();
             let service = service.clone();
             async move {

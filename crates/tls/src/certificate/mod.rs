@@ -63,6 +63,17 @@ impl Certificates {
         self.watches.load().iter().any(|watch| watch.defers_signing())
     }
 
+    /// Returns how many bytes the longest chain takes in a handshake.
+    pub(crate) fn longest_chain(&self) -> usize {
+        const ENTRY_OVERHEAD: usize = 5;
+        let watches = self.watches.load();
+        let lengths = watches
+            .iter()
+            .filter_map(|watch| watch.current())
+            .map(|loaded| loaded.pair.cert.iter().map(|entry| entry.len() + ENTRY_OVERHEAD).sum());
+        lengths.max().unwrap_or(0)
+    }
+
     async fn keep_refreshing(self: Arc<Self>) {
         loop {
             tokio::time::sleep(REFRESH_PERIOD).await;
