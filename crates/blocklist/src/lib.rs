@@ -9,6 +9,7 @@
 //! The `adblock` crate does not serve here. It matches a browser's requests for URLs, and knows
 //! neither `$dnstype` and `$denyallow` nor the syntaxes of RPZ, dnsmasq and Unbound.
 
+mod budget;
 mod decision;
 mod list;
 mod rule;

@@ -6,6 +6,9 @@ use std::net::IpAddr;
 use oblique_wire::Name;
 use regex::bytes::{RegexSet, RegexSetBuilder};
 
+use crate::budget::{
+    Budget, CACHE_BYTES_PER_REGEX, Cost, Crowding, MAP_ENTRY_BYTES, MAX_REGEX_BYTES,
+};
 use crate::rule::{Action, Effect, Pattern, Rule};
 use crate::syntax::Parser;
 use crate::{NameTable, NameTableBuilder, SkipReason};
@@ -22,6 +25,7 @@ pub struct List {
     runs: Vec<(u32, u32)>,
     cancelled: HashSet<Rule>,
     len: usize,
+    bytes: usize,
 }
 
 /// What the plain entries of a list ask for.
@@ -43,6 +47,10 @@ pub struct ListBuilder {
     regexes: Vec<(u32, String)>,
     effect_indexes: HashMap<Effect, u32>,
     bulky_rules: usize,
+    /// Those that were skipped count too, since compiling them took as long.
+    regexes_tried: usize,
+    budget: Budget,
+    crowding: Crowding,
 }
 
 /// Regular expressions that are all tried in one pass over a name.
@@ -56,6 +64,11 @@ impl List {
     /// Returns the number of rules.
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// Returns roughly the most memory that it takes.
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     /// Whether it has no rules.
@@ -109,7 +122,16 @@ impl ListBuilder {
             regexes: Vec::new(),
             effect_indexes: HashMap::new(),
             bulky_rules: 0,
+            regexes_tried: 0,
+            budget: Budget::new(),
+            crowding: Crowding::new(expected_lines.min(MAX_RULES)),
         }
+    }
+
+    /// Skips the rules that would take the list over `bytes` of memory.
+    pub fn within(mut self, bytes: usize) -> Self {
+        self.budget.max_bytes = self.budget.max_bytes.min(bytes);
+        self
     }
 
     /// Reads the next line, without the white space around it. Line numbers must rise.
@@ -122,7 +144,7 @@ impl ListBuilder {
 
     /// Compiles the list.
     pub fn build(self) -> List {
-        let mut list = List { names: self.names.build(), ..self.list };
+        let mut list = List { names: self.names.build(), bytes: self.budget.bytes, ..self.list };
         for regexes in self.regexes.chunks(REGEXES_PER_GROUP) {
             let sources = regexes.iter().map(|(_, source)| source);
             let set = compile(sources, usize::MAX).expect("each has compiled by itself");
@@ -143,53 +165,66 @@ impl ListBuilder {
             rule.effect.action = Action::Allow;
         }
         if std::mem::take(&mut rule.effect.is_cancellation) {
+            let text = if let Pattern::Regex(source) = &rule.pattern { source.len() } else { 0 };
+            let bytes = MAP_ENTRY_BYTES + text + Cost::of_effect(&rule.effect).bytes;
+            self.budget.charge(Cost { bytes, steps: 0 })?;
             self.list.cancelled.insert(rule);
             self.list.len += 1;
             return Ok(());
         }
-        self.record_effect(line, rule.effect)?;
+        if let Pattern::Regex(source) = &rule.pattern {
+            self.check_regex(source)?;
+        }
+        let mut cost = Cost::of_pattern(&rule.pattern)?;
+        cost.steps += Cost::of_effect(&rule.effect).steps;
+        let effect = self.index_of(rule.effect)?;
+        let starts_run = self.list.runs.last().is_none_or(|(_, last)| *last != effect);
+        cost.bytes += usize::from(starts_run) * size_of::<(u32, u32)>();
+        self.crowding.admit(&rule.pattern, effect)?;
+        self.budget.charge(cost)?;
+        if starts_run {
+            self.list.runs.push((line, effect));
+        }
         match rule.pattern {
             Pattern::Name(name, scope) => self.names.insert(&name, scope, line),
             Pattern::Address(address) => self.list.addresses.entry(address).or_default().push(line),
-            Pattern::Regex(source) => self.add_regex(line, source)?,
+            Pattern::Regex(source) => self.regexes.push((line, source)),
         }
         self.list.len += 1;
         Ok(())
     }
 
-    fn add_regex(&mut self, line: u32, source: String) -> Result<(), SkipReason> {
-        if self.regexes.len() >= MAX_REGEXES {
+    fn check_regex(&mut self, source: &String) -> Result<(), SkipReason> {
+        self.regexes_tried += 1;
+        if self.regexes_tried > MAX_REGEXES {
             return Err(SkipReason::TooManyPatterns);
         }
-        match compile([&source], MAX_REGEX_BYTES) {
-            Ok(_) => self.regexes.push((line, source)),
-            Err(regex::Error::CompiledTooBig(_)) => return Err(SkipReason::RegexTooLarge),
-            Err(_) => return Err(SkipReason::BadRegex),
-        }
-        Ok(())
+        compile([source], MAX_REGEX_BYTES).map(drop).map_err(|error| match error {
+            regex::Error::CompiledTooBig(_) => SkipReason::RegexTooLarge,
+            _ => SkipReason::BadRegex,
+        })
     }
 
-    fn record_effect(&mut self, line: u32, effect: Effect) -> Result<(), SkipReason> {
-        let list = &mut self.list;
-        if list.runs.last().is_some_and(|(_, index)| list.effects[*index as usize] == effect) {
-            return Ok(());
+    /// Returns where the list keeps `effect`, and adds it if it is new.
+    fn index_of(&mut self, effect: Effect) -> Result<u32, SkipReason> {
+        let List { runs, effects, .. } = &mut self.list;
+        let last = runs.last().map(|(_, index)| index);
+        let same = last.filter(|index| effects[**index as usize] == effect);
+        if let Some(index) = same.or_else(|| self.effect_indexes.get(&effect)) {
+            return Ok(*index);
         }
-        let index = match self.effect_indexes.get(&effect) {
-            Some(index) => *index,
-            None if list.effects.len() >= MAX_EFFECTS => return Err(SkipReason::TooManyEffects),
-            None => {
-                let index = list.effects.len() as u32;
-                self.effect_indexes.insert(effect.clone(), index);
-                list.effects.push(effect);
-                index
-            }
-        };
-        list.runs.push((line, index));
-        Ok(())
+        if effects.len() >= MAX_EFFECTS {
+            return Err(SkipReason::TooManyEffects);
+        }
+        // The builder has a copy of it too.
+        self.budget.charge(Cost { bytes: 2 * Cost::of_effect(&effect).bytes, steps: 0 })?;
+        let index = effects.len() as u32;
+        self.effect_indexes.insert(effect.clone(), index);
+        effects.push(effect);
+        Ok(index)
     }
 }
 
-/// The `regex` crate takes time linear in a name's length, so no list can make matching slow.
 fn compile<'a>(
     sources: impl IntoIterator<Item = &'a String>,
     max_bytes: usize,
@@ -198,17 +233,15 @@ fn compile<'a>(
         .unicode(false)
         .case_insensitive(true)
         .size_limit(max_bytes)
-        .dfa_size_limit(DFA_CACHE_BYTES)
+        .dfa_size_limit(REGEXES_PER_GROUP * CACHE_BYTES_PER_REGEX)
         .build()
 }
 
 const MAX_RULES: usize = 5_000_000;
 const MAX_BULKY_RULES: usize = 100_000;
 const MAX_REGEXES: usize = 4096;
-const MAX_REGEX_BYTES: usize = 32 * 1024;
 /// Larger groups need more states than their cache holds, and are then much slower.
 const REGEXES_PER_GROUP: usize = 64;
-const DFA_CACHE_BYTES: usize = 256 * 1024;
 const MAX_EFFECTS: usize = 16_384;
 
 #[cfg(test)]

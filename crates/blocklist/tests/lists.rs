@@ -218,15 +218,57 @@ fn a_line_that_cannot_be_honoured_says_why_and_blocks_nothing() {
 #[test]
 fn patterns_and_addresses_past_a_lists_limits_are_skipped() {
     assert_eq!(read("/(a{99}){99}/").1, [SkipReason::RegexTooLarge]);
-    let patterns: String = (0..4098).map(|number| format!("{number}.*\n")).collect();
+    let patterns: String = (0..4098).map(|number| format!("/{}/\n", spelt(number))).collect();
     assert_eq!(read(&patterns).1, [SkipReason::TooManyPatterns, SkipReason::TooManyPatterns]);
-    let hosts: String = (1..=16_385).map(|number| format!("fd00::{number:x} a.test\n")).collect();
-    let (list, skipped) = read(&hosts);
-    assert_eq!(skipped, [SkipReason::TooManyEffects]);
-    let Some(Verdict::Answer(addresses)) = verdict(&[list], "a.test", RecordType::AAAA) else {
+    let host = |number: u32| format!("fd00::{number:x} n{}.test\n", number / 100);
+    let (list, skipped) = read(&(1..=16_385).map(host).collect::<String>());
+    assert_eq!(skipped.last(), Some(&SkipReason::TooManyEffects));
+    let Some(Verdict::Answer(addresses)) = verdict(&[list], "n0.test", RecordType::AAAA) else {
         panic!("the name has addresses");
     };
     assert_eq!(addresses.len(), 64);
+}
+
+/// Three characters that differ from one another, and from those of any other number.
+fn spelt(number: usize) -> String {
+    let [a, b, c] = [number % 12, number / 12 % 12, number / 144];
+    format!("{}{}{c}", char::from(b'a' + a as u8), char::from(b'm' + b as u8))
+}
+
+#[test]
+fn patterns_and_modifiers_that_could_slow_a_query_are_skipped_and_the_rest_still_works() {
+    let zones: String = (0..5000).map(|number| format!("z{number}.test|")).collect();
+    let slow_lines =
+        ["/(.?){150}[a-m].{9}#1/".to_owned(), format!("||test^$denyallow={zones}ok.test")];
+    for (line, kept) in slow_lines.iter().zip([25..60, 20..30]) {
+        let (list, skipped) = read(&(format!("{line}\n").repeat(64) + "||ads.example^\n"));
+        assert!(kept.contains(&list.len()), "{}", list.len());
+        assert!(skipped.iter().all(|reason| *reason == SkipReason::TooSlow));
+        assert_eq!(verdict(&[list], "ads.example", RecordType::A), Some(Verdict::Block));
+    }
+    // Published lists have some hundreds like these.
+    list(&(0..1200).map(|number| format!("||track{number}*.example.com^\n")).collect::<String>());
+}
+
+#[test]
+fn one_name_has_at_most_128_rules_and_repeats_crowd_no_other_rule_out() {
+    let (list, skipped) = read(&("||example^\n".repeat(5000) + "@@||example^"));
+    assert_eq!((list.len(), skipped.len(), &skipped[0]), (66, 5000 - 65, &SkipReason::Crowded));
+    assert_eq!(verdict(&[list], "a.example", RecordType::A), Some(Verdict::Allow));
+    let hosts: String = (1..=200).map(|number| format!("fd00::{number:x} a.test\n")).collect();
+    assert_eq!(read(&hosts).0.len(), 128);
+}
+
+#[test]
+fn a_list_keeps_to_the_memory_that_it_is_given() {
+    for line in ["n#.test", "10.0.0.1 n#.test", "||a.test^$denyallow=n#.test", "n#.test$badfilter"]
+    {
+        let mut builder = ListBuilder::new(Purpose::Block, 0).within(10_000);
+        let added = (1..1000)
+            .map(|number| builder.add_line(number, &line.replace('#', &number.to_string())));
+        assert_eq!(added.collect::<Vec<_>>().pop(), Some(Err(SkipReason::TooLarge)), "{line}");
+        assert!((9000..=10_000).contains(&builder.build().bytes()), "{line}");
+    }
 }
 
 proptest! {

@@ -28,4 +28,10 @@ pub enum SkipReason {
     TooManyPatterns,
     #[error("the list has over 16,384 different addresses and sets of modifiers")]
     TooManyEffects,
+    #[error("the list has used up its memory: 96 MiB, or its part of limits.max-memory")]
+    TooLarge,
+    #[error("the list's patterns and modifiers could make a query too slow")]
+    TooSlow,
+    #[error("the list repeats this rule many times, or has over 64 for its name")]
+    Crowded,
 }
