@@ -77,7 +77,7 @@ fn a_stalled_proxy_and_few_descriptors_mean_few_dials_and_a_full_recovery() {
     );
     let _stub = Process::listening(&mut site.command(&line), &site.path("stub.log"), address);
 
-    let flood = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    let flood = std::net::UdpSocket::bind("127.0.0.2:0").unwrap();
     flood.set_nonblocking(true).unwrap();
     let mut names = (0..).map(|number| format!("n{number}.any.z.test"));
     eventually("the first query to fail", || {

@@ -1,5 +1,7 @@
 //! What one client may take, and what happens near the server's own limits.
 
+mod budget;
+
 use std::io::Write;
 
 use oblique_testkit::abuse::{self, dribble, is_closed};

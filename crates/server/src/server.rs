@@ -83,8 +83,7 @@ impl Server {
         let Shared { registry, clients, .. } = &*self.0.shared;
         let limits = Arc::new(limits.clone());
         registry.set_limits(&limits);
-        clients.scheduler.set_max_lag(limits.max_lag);
-        clients.deny_list.set_configured(&limits.deny);
+        clients.set_limits(&limits);
         for frontend in self.0.frontends.lock().iter() {
             if frontend.transport.is_internal() {
                 continue;

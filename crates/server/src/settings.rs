@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use oblique_net::Networks;
-use oblique_service::Size;
 use oblique_service::config::{duration, one_or_many};
 use oblique_service::sockets::{Type, Wanted};
+use oblique_service::{Budget, Size};
 use serde::Deserialize;
 
 /// One transport's table, such as `[doh]`.
@@ -145,6 +145,11 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// Returns how much of each thing fits in `max_memory` and the limit on descriptors.
+    pub fn budget(&self) -> Budget {
+        Budget::new(self.max_memory)
+    }
+
     pub(crate) fn is_exempt(&self, client: IpAddr) -> bool {
         self.exempt.as_ref().map_or(client.is_loopback(), |exempt| exempt.contain(client))
     }

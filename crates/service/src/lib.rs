@@ -5,6 +5,7 @@
 //! describes itself to the operator through [`Status`], and survives a restart through
 //! [`Handover`].
 
+mod budget;
 pub mod config;
 mod deadline;
 mod failure;
@@ -26,13 +27,14 @@ mod text;
 mod units;
 mod user;
 
+pub use budget::Budget;
 pub use deadline::Deadline;
 pub use failure::{Context, Failure, finish, print};
 pub use files::FileError;
 pub use handover::{Handover, Transferable};
 pub use lines::{Line, LineError, Lines};
 pub use log::{LogFormat, Throttle, set_log_level, start_logging};
-pub use platform::{memory_limit, resident_memory};
+pub use platform::{release_free_memory, resident_memory};
 pub use restart::Restart;
 pub use rules::{Rule, Rules, TooManyRules};
 pub use runtime::{raise_descriptor_limit, runtime};

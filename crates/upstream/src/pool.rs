@@ -43,6 +43,8 @@ struct Inner<C> {
     connector: Connector,
     limits: PoolLimits,
     requests: AtomicUsize,
+    /// How many requests all the connections could carry, as learnt when they were last full.
+    capacity: AtomicUsize,
     state: Mutex<State<C>>,
     /// Tells those who wait for a dial that a suspect connection has answered after all.
     suspect_answered: Notify,
@@ -72,6 +74,7 @@ impl<C: Connection> Pool<C> {
             connector,
             limits,
             requests: AtomicUsize::new(0),
+            capacity: AtomicUsize::new(limits.requests),
             state: state.into(),
             suspect_answered: Notify::new(),
         }))
@@ -115,6 +118,11 @@ impl<C: Connection> Pool<C> {
                 return outcome;
             }
         }
+    }
+
+    /// Returns how many more requests it could take before one had to wait for another's end.
+    pub fn room(&self) -> usize {
+        self.0.capacity.load(Relaxed).saturating_sub(self.0.requests.load(Relaxed))
     }
 
     /// Opens a connection unless there is a good one.
@@ -165,14 +173,21 @@ impl<C: Connection> Pool<C> {
 
     /// Leases a connection that is not suspect, and waits for one to be dialled if need be.
     async fn lease(&self) -> Result<Lease<C>, Error> {
-        for _ in 0..MAX_FRUITLESS_TRIES {
+        let mut fruitless_tries = 0;
+        for _ in 0..MAX_TRIES {
             let dial = match self.lease_or_dial()? {
                 Either::Left(lease) => return Ok(lease),
                 Either::Right(dial) => dial,
             };
             let suspect_answered = Box::pin(self.0.suspect_answered.notified());
-            if let Either::Left((dialled, _)) = select(dial, suspect_answered).await {
+            if let Either::Left((dialled, _)) = select(dial, suspect_answered).await
+                && !self.is_connected()
+            {
                 dialled?;
+                fruitless_tries += 1;
+            }
+            if fruitless_tries == MAX_FRUITLESS_TRIES {
+                break;
             }
         }
         Err(Error::Closed)
@@ -190,12 +205,18 @@ impl<C: Connection> Pool<C> {
             return self.join_or_start_dial(&mut state).map(Either::Right);
         };
 
-        // The request queues on a full connection, while another is dialled for later ones.
         let lease = Lease::new(least_loaded);
-        let is_serial = least_loaded.connection.capacity() == 1;
+        let streams = least_loaded.connection.capacity();
+        let is_serial = streams == 1;
         let max_connections = self.0.limits.connections * if is_serial { 16 } else { 1 };
-        if good().count() < max_connections {
-            let _ = self.join_or_start_dial(&mut state);
+        self.0.capacity.store(self.0.limits.requests.min(max_connections * streams), Relaxed);
+        // What fills a connection is often slow, so a request rather waits for the next one. On
+        // HTTP/1.1 that would serve only one of those who wait.
+        if good().count() < max_connections
+            && let Ok(dial) = self.join_or_start_dial(&mut state)
+            && !is_serial
+        {
+            return Ok(Either::Right(dial));
         }
         Ok(Either::Left(lease))
     }
@@ -491,6 +512,13 @@ mod tests {
         let serial = warm_pool::<1>().await;
         join_all((0..200).map(|delay| ask(&serial, delay, 250))).await;
         assert_eq!(OPENED.get(), 64);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_goes_on_a_new_connection_and_not_behind_slow_ones() {
+        let pool = warm_pool::<2>().await;
+        let outcomes = join_all([250, 250, 0].map(|takes| ask(&pool, 0, takes))).await;
+        assert_eq!((outcomes, pool.room()), (vec![Ok(0), Ok(0), Ok(1)], 4 * 2));
     }
 
     #[tokio::test(start_paused = true)]

@@ -5,10 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use arc_swap::ArcSwap;
+use oblique_service::Budget;
 use tokio::time::Instant;
 
+use super::datagram_rates::DatagramRates;
 use super::sampler::ClientSampler;
-use super::sources::{Source, Sources};
+use super::sources::{Source, SourceKey, Sources};
 use super::{DenyList, Event};
 use crate::metrics::{Refusal, count_refusal};
 use crate::overload::{FlowId, InFlight, Overloaded, Permit, Scheduler, Ticket, Work};
@@ -20,7 +23,9 @@ pub(crate) struct Clients {
     pub(crate) sampler: ClientSampler,
     pub(crate) scheduler: Scheduler,
     pub(crate) in_flight: InFlight,
+    budget: ArcSwap<Budget>,
     sources: Sources,
+    datagram_rates: DatagramRates,
 }
 
 /// The party behind a request. A service asks it for leave before doing costly work.
@@ -51,19 +56,39 @@ impl Clients {
             sampler: ClientSampler::default(),
             scheduler: Scheduler::new(limits.max_lag),
             in_flight: InFlight::default(),
-            sources: Sources::new(MAX_SOURCES),
+            budget: ArcSwap::from_pointee(limits.budget()),
+            sources: Sources::new(),
+            datagram_rates: DatagramRates::new(),
         }
     }
 
+    pub(crate) fn set_limits(&self, limits: &Limits) {
+        self.scheduler.set_max_lag(limits.max_lag);
+        self.deny_list.set_configured(&limits.deny);
+        self.budget.store(limits.budget().into());
+    }
+
     pub(crate) fn identify(self: &Arc<Self>, address: IpAddr, limits: &Limits) -> Client {
-        let source = self.sources.get(Some(limits.prefix_of(address)));
-        self.client(address, source, limits.is_exempt(address))
+        self.client(
+            address,
+            SourceKey::Proven(limits.prefix_of(address)),
+            limits.is_exempt(address),
+        )
+    }
+
+    /// Returns the client of a datagram, whose address may be forged.
+    pub(crate) fn unproven(self: &Arc<Self>, address: IpAddr, limits: &Limits) -> Client {
+        self.client(
+            address,
+            SourceKey::Unproven(limits.prefix_of(address)),
+            limits.is_exempt(address),
+        )
     }
 
     /// Returns a client that shares one allowance with all others whose address is unknown or
     /// unproven. `address` is only what services are told.
     pub(crate) fn anonymous(self: &Arc<Self>, address: IpAddr) -> Client {
-        self.client(address, self.sources.get(None), false)
+        self.client(address, SourceKey::Unknown, false)
     }
 
     /// Returns whether `address` is denied, and if so counts the refusal.
@@ -82,7 +107,8 @@ impl Clients {
         if limits.client_rate == 0 || limits.is_exempt(address) {
             return true;
         }
-        self.spend_query(address, &self.sources.get(Some(limits.prefix_of(address))), limits, now)
+        let prefix = limits.prefix_of(address);
+        self.note_rate(address, self.datagram_rates.spend(prefix, 1, limits.client_rate, now))
     }
 
     pub(crate) fn note_refusal(&self, address: IpAddr, refusal: Refusal) {
@@ -96,18 +122,18 @@ impl Clients {
         self.deny_list.remove_expired();
     }
 
-    fn spend_query(&self, address: IpAddr, source: &Source, limits: &Limits, now: Instant) -> bool {
-        let is_within_rate = source.spend_query(limits.client_rate, now);
+    /// Counts a refusal unless the client `is_within_rate`, and returns that.
+    fn note_rate(&self, address: IpAddr, is_within_rate: bool) -> bool {
         if !is_within_rate {
             self.note_refusal(address, Refusal::ClientRate);
         }
         is_within_rate
     }
 
-    fn client(self: &Arc<Self>, address: IpAddr, source: Arc<Source>, is_exempt: bool) -> Client {
+    fn client(self: &Arc<Self>, address: IpAddr, key: SourceKey, is_exempt: bool) -> Client {
         Client(Arc::new(Inner {
             address,
-            source,
+            source: self.sources.get(key, self.budget.load().sources()),
             clients: self.clone(),
             is_exempt,
             is_active_connection: AtomicBool::new(false),
@@ -131,10 +157,25 @@ impl Client {
         self.wait_with_ticket(self.request_turn(destination)?).await
     }
 
+    /// Returns how much the server has room for.
+    pub fn budget(&self) -> Budget {
+        **self.0.clients.budget.load()
+    }
+
     /// Takes one of the server's `capacity` slots for a query that will wait for another server.
     pub fn acquire_slot(&self, capacity: usize) -> Result<Permit<'_>, Overloaded> {
         let permit = self.0.clients.in_flight.acquire(&self.0.source.in_flight, capacity);
         permit.inspect_err(|_| self.note_refusal(Refusal::OverloadQuery))
+    }
+
+    /// Refuses a query for a server that has only `free` slots left, if this client holds more
+    /// slots than that. So one client gets half of them at most.
+    pub fn check_share(&self, free: usize) -> Result<(), Overloaded> {
+        let is_within_share = self.0.source.in_flight.count() < free;
+        is_within_share
+            .then_some(())
+            .ok_or(Overloaded)
+            .inspect_err(|_| self.note_refusal(Refusal::OverloadQuery))
     }
 
     pub(crate) fn request_turn(&self, destination: u64) -> Result<QueryTicket, Overloaded> {
@@ -161,7 +202,9 @@ impl Client {
     pub(crate) fn admits_query(&self, limits: &Limits, now: Instant) -> bool {
         let Inner { address, source, clients, is_exempt, .. } = &*self.0;
         clients.sampler.record(*address, Event::Query);
-        *is_exempt || limits.client_rate == 0 || clients.spend_query(*address, source, limits, now)
+        *is_exempt
+            || limits.client_rate == 0
+            || clients.note_rate(*address, source.spend_query(limits.client_rate, now))
     }
 
     /// Counts a connection against the client's source, and returns whether it is within the
@@ -250,5 +293,3 @@ impl Client {
         }
     }
 }
-
-const MAX_SOURCES: usize = 1 << 22;

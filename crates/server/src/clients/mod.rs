@@ -1,6 +1,7 @@
 //! Who a client is, and what it may do.
 
 mod client;
+mod datagram_rates;
 mod deny;
 pub(crate) mod forwarded;
 pub(crate) mod proxy_header;

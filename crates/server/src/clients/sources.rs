@@ -16,8 +16,24 @@ use crate::overload::{FloodControl, InFlight};
 
 pub(super) struct Sources {
     hasher: RandomState,
-    shards: [Mutex<HashMap<u64, Arc<Source>>>; SHARDS],
-    shard_capacity: usize,
+    shards: [Mutex<Shard>; SHARDS],
+}
+
+#[derive(Default)]
+struct Shard {
+    sources: HashMap<u64, Arc<Source>>,
+    /// How many sources the last sweep left.
+    survivors: usize,
+}
+
+/// Whose allowances a request spends.
+#[derive(Clone, Copy, Hash)]
+pub(super) enum SourceKey {
+    Proven(IpNet),
+    /// Anyone could have sent it, so it spends nothing of the prefix's own.
+    Unproven(IpNet),
+    /// All clients whose address is unknown.
+    Unknown,
 }
 
 pub(super) struct Source {
@@ -32,35 +48,40 @@ pub(super) struct Source {
 }
 
 impl Sources {
-    pub(super) fn new(capacity: usize) -> Self {
-        Self {
-            hasher: RandomState::new(),
-            shards: std::array::from_fn(|_| Mutex::default()),
-            shard_capacity: capacity / SHARDS,
-        }
+    pub(super) fn new() -> Self {
+        Self { hasher: RandomState::new(), shards: std::array::from_fn(|_| Mutex::default()) }
     }
 
-    /// Returns the source for a prefix. `None` stands for all clients whose address is unknown.
-    pub(super) fn get(&self, prefix: Option<IpNet>) -> Arc<Source> {
-        let hash = self.hasher.hash_one(prefix);
+    /// Returns the source for a key. The table tells at most `capacity` apart.
+    pub(super) fn get(&self, key: SourceKey, capacity: usize) -> Arc<Source> {
+        let hash = self.hasher.hash_one(key);
         let index = hash as usize % SHARDS;
         let mut shard = self.shards[index].lock();
-        let has_room = shard.len() < self.shard_capacity || shard.contains_key(&hash);
+        // Growth prompts a sweep, so that sources which come and go never fill the table.
+        if shard.sources.len() > 2 * shard.survivors + MIN_GROWTH {
+            shard.sweep(Instant::now());
+        }
+        let has_room = shard.sources.len() < capacity / SHARDS || shard.sources.contains_key(&hash);
         // In a full shard, newcomers share one source.
         let id = if has_room { hash } else { index as u64 };
-        shard.entry(id).or_insert_with(|| Source::new(id).into()).clone()
+        shard.sources.entry(id).or_insert_with(|| Source::new(id).into()).clone()
     }
 
-    /// Forgets the sources that have left and whose allowance is whole again. To keep each call
-    /// short, it looks at one shard, which `turn` chooses.
+    /// To keep each call short, it sweeps one shard, which `turn` chooses.
     pub(super) fn sweep(&self, turn: usize, now: Instant) {
-        let mut shard = self.shards[turn % SHARDS].lock();
-        shard.retain(|_, source| {
+        self.shards[turn % SHARDS].lock().sweep(now);
+    }
+}
+
+impl Shard {
+    /// Forgets the sources that have left and whose allowance is whole again.
+    fn sweep(&mut self, now: Instant) {
+        self.sources.retain(|_, source| {
             Arc::strong_count(source) > 1
                 || source.queries.lock().is_some_and(|queries| !queries.is_full(now))
         });
-        let room = 2 * shard.len();
-        shard.shrink_to(room);
+        self.survivors = self.sources.len();
+        self.sources.shrink_to(2 * self.survivors + MIN_GROWTH);
     }
 }
 
@@ -84,6 +105,7 @@ impl Source {
 }
 
 const SHARDS: usize = 64;
+const MIN_GROWTH: usize = 16;
 
 #[cfg(test)]
 mod tests {
@@ -92,21 +114,21 @@ mod tests {
 
     use super::*;
 
-    fn prefix(number: u32) -> Option<IpNet> {
-        Some(IpNet::V4(Ipv4Addr::from_bits(number).into()))
+    fn prefix(number: u32) -> SourceKey {
+        SourceKey::Proven(IpNet::V4(Ipv4Addr::from_bits(number).into()))
     }
 
     fn len(sources: &Sources) -> usize {
-        sources.shards.iter().map(|shard| shard.lock().len()).sum()
+        sources.shards.iter().map(|shard| shard.lock().sources.len()).sum()
     }
 
     #[test]
     fn an_allowance_outlives_its_connections_until_it_is_whole_again() {
-        let (sources, now) = (Sources::new(1024), Instant::now());
+        let (sources, now) = (Sources::new(), Instant::now());
         let sweep = |now| (0..SHARDS).for_each(|turn| sources.sweep(turn, now));
         let outcomes = [1, 1, 1, 2].map(|number| {
             sweep(now);
-            sources.get(prefix(number)).spend_query(1, now)
+            sources.get(prefix(number), 1024).spend_query(1, now)
         });
         assert_eq!(outcomes, [true, true, false, true]);
         sweep(now + Duration::from_secs(2));
@@ -114,9 +136,16 @@ mod tests {
     }
 
     #[test]
+    fn sources_that_have_left_make_room_without_waiting_for_a_sweep() {
+        let sources = Sources::new();
+        (0..20_000).for_each(|number| drop(sources.get(prefix(number), 1 << 20)));
+        assert!(len(&sources) <= SHARDS * (MIN_GROWTH + 1));
+    }
+
+    #[test]
     fn prefixes_beyond_the_table_share_allowances() {
-        let (sources, now) = (Sources::new(256), Instant::now());
-        let spend = |number: &u32| sources.get(prefix(*number)).spend_query(1, now);
+        let (sources, now) = (Sources::new(), Instant::now());
+        let spend = |number: &u32| sources.get(prefix(*number), 256).spend_query(1, now);
         assert_eq!((0..10_000).filter(spend).count(), 256 + 2 * SHARDS);
         assert_eq!(len(&sources), 256 + SHARDS);
     }

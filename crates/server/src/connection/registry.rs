@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use futures_util::task::AtomicWaker;
+use oblique_service::{release_free_memory, resident_memory};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -66,11 +67,11 @@ impl Registry {
     }
 
     pub(crate) fn set_limits(&self, limits: &Limits) {
-        let most = connections_for(oblique_service::raise_descriptor_limit());
+        let budget = limits.budget();
+        let most = budget.connections();
         let wanted = limits.max_connections.map_or(most, usize::from);
         self.max_connections.store(wanted.min(most), Relaxed);
-        let memory = limits.max_memory.map(|size| size.0).or_else(oblique_service::memory_limit);
-        self.max_memory.store(memory.unwrap_or(0), Relaxed);
+        self.max_memory.store(budget.memory().unwrap_or(0), Relaxed);
         self.measure_memory();
     }
 
@@ -95,10 +96,11 @@ impl Registry {
         }
     }
 
-    /// Waits about a second, or less under pressure, and then closes what must go.
+    /// Waits about a second, or less under pressure, and then frees or closes what must go.
     pub(crate) async fn maintain(&self) {
         tokio::time::sleep(MIN_PERIOD).await;
         let _ = tokio::time::timeout(MAX_PERIOD - MIN_PERIOD, self.under_pressure.notified()).await;
+        release_free_memory(self.memory_percent.load(Relaxed) > SHRINK_FROM_PERCENT);
         self.measure_memory();
         self.evict(Instant::now());
     }
@@ -159,7 +161,7 @@ impl Registry {
 
     fn measure_memory(&self) {
         self.growth.store(0, Relaxed);
-        let percent_of = |limit| oblique_service::resident_memory() * 100 / limit;
+        let percent_of = |limit| resident_memory() * 100 / limit;
         self.memory_percent.store(self.max_memory().map_or(0, percent_of), Relaxed);
         if self.is_short_of_memory() {
             self.under_pressure.notify_one();
@@ -231,12 +233,6 @@ impl Entry {
         self.is_evicted.store(true, Relaxed);
         self.waker.wake();
     }
-}
-
-/// Some descriptors are kept back for upstream queries, files and metrics.
-fn connections_for(descriptors: u64) -> usize {
-    let descriptors = descriptors.min(4_000_000) as usize;
-    descriptors - (descriptors / 2).min(2048)
 }
 
 const SHRINK_FROM_PERCENT: u64 = 75;

@@ -109,7 +109,7 @@ impl dyn DnsService {
     }
 
     async fn look_up(&self, question: &Question, client: &Client) -> Answer {
-        match client.acquire_slot(MAX_LOOKUPS) {
+        match client.acquire_slot(client.budget().lookups()) {
             Ok(_permit) => self.answer(question, client.address()).await,
             Err(Overloaded) => overloaded(question),
         }
@@ -127,6 +127,3 @@ fn overloaded(question: &Question) -> Answer {
     let error = ExtendedError::new(ExtendedError::OTHER, "too many queries are waiting");
     Answer::failure(question, error)
 }
-
-/// The resolver runs as many lookups, so one source cannot take all of those either.
-const MAX_LOOKUPS: usize = 4096;

@@ -124,7 +124,7 @@ impl Listener {
         };
         let start = match self.service.answer_now(&query.question, address) {
             Some(answer) => Start::Answered(answer),
-            None => start_miss(&query.question, &clients.identify(address, limits)),
+            None => start_miss(&query.question, &clients.unproven(address, limits)),
         };
         let asked = Asked { query, transport: Transport::Udp, client: address, at: now };
         match start {

@@ -108,6 +108,10 @@ pub(super) fn resident_memory() -> u64 {
     pages.unwrap_or(0) * rustix::param::page_size() as u64
 }
 
+pub(super) fn release_free_memory(is_urgent: bool) {
+    mimalloc::collect(is_urgent);
+}
+
 /// Returns the limit of this process's control group.
 pub(super) fn memory_limit() -> Option<u64> {
     let groups = fs::read_to_string("/proc/self/cgroup").ok()?;

@@ -59,8 +59,14 @@ pub fn resident_memory() -> u64 {
     for_this_system!(resident_memory())
 }
 
+/// Gives memory that has been freed back to the system: all of it if `is_urgent`, or else what has
+/// lain unused for some seconds. By itself, the allocator does that only while it is busy.
+pub fn release_free_memory(is_urgent: bool) {
+    for_this_system!(release_free_memory(is_urgent))
+}
+
 /// Returns the bytes that this process may use, if there is a limit.
-pub fn memory_limit() -> Option<u64> {
+pub(crate) fn memory_limit() -> Option<u64> {
     for_this_system!(memory_limit())
 }
 

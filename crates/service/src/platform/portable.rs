@@ -34,6 +34,8 @@ pub(super) fn resident_memory() -> u64 {
     0
 }
 
+pub(super) fn release_free_memory(_is_urgent: bool) {}
+
 pub(super) fn memory_limit() -> Option<u64> {
     None
 }

@@ -1,0 +1,77 @@
+//! How a daemon shares out its memory and its descriptors.
+//!
+//! Whatever strangers can make grow takes its size from here, so that all of it fits at once.
+
+use crate::{Size, platform, raise_descriptor_limit};
+
+/// What a process may use, and how much of each thing fits in that.
+///
+/// Of the memory that the program itself leaves, half is for what is stored, a quarter for queries
+/// that wait, a sixteenth for the table of sources, and all that is free for connections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Budget {
+    memory: Option<u64>,
+    descriptors: usize,
+}
+
+impl Budget {
+    /// Only the fixed limits hold.
+    pub const UNLIMITED: Self = Self { memory: None, descriptors: 4_000_000 };
+
+    /// Returns this process's budget. Without `max_memory`, its control group's limit holds.
+    pub fn new(max_memory: Option<Size>) -> Self {
+        let memory = max_memory.map(|size| size.0).or_else(platform::memory_limit);
+        let descriptors = raise_descriptor_limit().min(Self::UNLIMITED.descriptors as u64) as usize;
+        Self { memory: memory.filter(|bytes| *bytes > 0), descriptors }
+    }
+
+    /// Returns the limit on resident memory, if there is one.
+    pub fn memory(&self) -> Option<u64> {
+        self.memory
+    }
+
+    /// Returns the bytes that the cache and the block lists may take together.
+    pub fn stored_bytes(&self) -> u64 {
+        (self.shared_bytes() / 2).max(1 << 20)
+    }
+
+    /// Returns how many lookups may be under way. Each holds a socket, and some hold several.
+    pub fn lookups(&self) -> usize {
+        let sockets = self.kept_descriptors().saturating_sub(FILES_AND_LISTENERS);
+        self.waiting(LOOKUP_BYTES).min(sockets * 2 / 3).clamp(16, 4096)
+    }
+
+    /// Returns how many requests a proxy may have in flight.
+    pub fn relayed_requests(&self) -> usize {
+        self.waiting(RELAYED_REQUEST_BYTES).min(16_384)
+    }
+
+    /// Returns how many sources may be told apart at once.
+    pub fn sources(&self) -> usize {
+        (self.shared_bytes() / 16 / SOURCE_BYTES).clamp(4096, 1 << 22) as usize
+    }
+
+    /// Returns how many clients' connections there are descriptors for.
+    pub fn connections(&self) -> usize {
+        self.descriptors - self.kept_descriptors()
+    }
+
+    fn waiting(&self, bytes_each: u64) -> usize {
+        (self.shared_bytes() / 4 / bytes_each).clamp(64, u32::MAX.into()) as usize
+    }
+
+    fn shared_bytes(&self) -> u64 {
+        self.memory.map_or(u64::MAX, |memory| memory - PROGRAM_BYTES.min(memory / 3))
+    }
+
+    /// These are kept back from clients, for everything else.
+    fn kept_descriptors(&self) -> usize {
+        (self.descriptors / 2).min(FILES_AND_LISTENERS + 4096 * 3 / 2)
+    }
+}
+
+const PROGRAM_BYTES: u64 = 16 << 20;
+const LOOKUP_BYTES: u64 = 24 << 10;
+const RELAYED_REQUEST_BYTES: u64 = 8 << 10;
+const SOURCE_BYTES: u64 = 192;
+const FILES_AND_LISTENERS: usize = 32;
