@@ -28,6 +28,7 @@ pub use control::Command;
 pub use daemon::Args;
 pub use doctor::{DoctorArgs, doctor};
 pub use program::Program;
+pub use routes::signed_record;
 
 /// Reads `bytes` as each kind of file that a user may give.
 #[cfg(fuzzing)]

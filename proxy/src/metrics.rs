@@ -31,6 +31,7 @@ pub(crate) fn register() {
             REQUESTS.with_label_values(&[kind, result]);
         }
     }
+    REQUESTS.with_label_values(&["query", "other_key"]);
     for class in &STATUS_CLASSES[1..] {
         SITE_REQUESTS.with_label_values(&[class]);
     }

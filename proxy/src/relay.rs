@@ -8,6 +8,7 @@ use bytes::Bytes;
 use http::header::{CACHE_CONTROL, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
 use oblique_net::media;
+use oblique_odoh::key_headers::{KEY_CHECK, NamedKey};
 use oblique_odoh::{KEY_PROBLEM, PROBLEM_TYPE, Protocol, Suite};
 use oblique_odoh_client::Path;
 use oblique_odoh_client::messages::{answer_type, is_key_problem, sealed_request};
@@ -17,7 +18,7 @@ use oblique_service::Failure;
 use crate::config::Config;
 use crate::destination::Destination;
 use crate::metrics::Kind;
-use crate::response::{Refusal, overloaded, passed_on};
+use crate::response::{Refusal, overloaded, passed_on, refused_key, shared_copy};
 use crate::site::Site;
 use crate::targets::{Target, Targets};
 use crate::tunnel::Tunnels;
@@ -42,6 +43,8 @@ struct CheckedQuery {
     target: Arc<Target>,
     uri: Uri,
     sealed: Bytes,
+    /// The key that it is sealed to, if the client wants that checked.
+    key: Option<NamedKey>,
 }
 
 impl HttpService for Relay {
@@ -100,7 +103,11 @@ impl Relay {
             return Err(Refusal::denied(StatusCode::FORBIDDEN, reason));
         }
         let uri = target.uri(destination.path)?;
-        Ok(CheckedQuery { protocol, target, uri, sealed: request.into_body() })
+        let unreadable =
+            || Refusal::malformed(StatusCode::BAD_REQUEST, format!("{KEY_CHECK} names no key"));
+        let key = request.headers().get(KEY_CHECK).map(NamedKey::from_header);
+        let key = key.map(|key| key.ok_or_else(unreadable)).transpose()?;
+        Ok(CheckedQuery { protocol, target, uri, key, sealed: request.into_body() })
     }
 
     async fn relay(
@@ -174,7 +181,12 @@ impl Policy {
 }
 
 async fn send(query: &CheckedQuery) -> Result<Response<Bytes>, Refusal> {
-    let CheckedQuery { protocol, target, uri, sealed } = query;
+    let CheckedQuery { protocol, target, uri, sealed, key } = query;
+    if let Some(key) = key
+        && let Some(copy) = target.copy_without(*protocol, key).await?
+    {
+        return Ok(refused_key(*protocol, copy));
+    }
     if !target.admits_query() {
         let reason = "too many queries for that target";
         return Err(Refusal::denied(StatusCode::TOO_MANY_REQUESTS, reason));
@@ -217,13 +229,7 @@ async fn key_list(targets: &Targets, request: &Request<Bytes>) -> Result<Respons
     if request.headers().get(CACHE_CONTROL).is_some_and(|value| value == "no-cache") {
         target.key_lists.report_stale();
     }
-    let list = target.key_list(protocol, suite).await?;
-    let media_type = HeaderValue::from_static(protocol.key_list_type());
-    let mut response = passed_on(Kind::KeyList, StatusCode::OK, media_type, list.bytes);
-    if let Ok(max_age) = format!("max-age={}", list.lifetime.as_secs().max(1)).try_into() {
-        response.headers_mut().insert(CACHE_CONTROL, max_age);
-    }
-    Ok(response)
+    Ok(shared_copy(protocol, target.key_list(protocol, suite).await?))
 }
 
 fn wrong_method() -> Refusal {

@@ -5,10 +5,13 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderName, HeaderValue, Response, StatusCode};
-use oblique_server::text_response;
+use oblique_odoh::Protocol;
+use oblique_odoh::key_headers::{KEY_CHECK, set_next_key};
+use oblique_server::{text_response, typed_response};
 use oblique_upstream::Error;
 
 use crate::metrics::{self, Kind};
+use crate::targets::KeyList;
 
 /// Why the proxy answers a request itself.
 #[derive(Clone, Debug)]
@@ -92,6 +95,36 @@ pub(crate) fn passed_on(
     headers.insert(CONTENT_TYPE, media_type);
     headers.insert(CACHE_CONTROL, const { HeaderValue::from_static("no-store") });
     headers.insert(PROXY_STATUS, report);
+    response
+}
+
+/// Answers a request for the shared copy of a key list.
+pub(crate) fn shared_copy(protocol: Protocol, copy: KeyList) -> Response<Bytes> {
+    metrics::count_request(Kind::KeyList, "ok");
+    with_copy(StatusCode::OK, "oblique; received-status=200", protocol, copy)
+}
+
+/// Refuses a query whose key is not the shared one, and gives the stub the copy to try again with.
+pub(crate) fn refused_key(protocol: Protocol, copy: KeyList) -> Response<Bytes> {
+    metrics::count_request(Kind::Query, "other_key");
+    with_copy(StatusCode::CONFLICT, "oblique; error=http_request_denied", protocol, copy)
+}
+
+fn with_copy(
+    status: StatusCode,
+    report: &'static str,
+    protocol: Protocol,
+    copy: KeyList,
+) -> Response<Bytes> {
+    let max_age = copy.lifetime.as_secs().max(1);
+    let mut response = typed_response(copy.bytes, protocol.key_list_type(), Some(max_age));
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(PROXY_STATUS, HeaderValue::from_static(report));
+    headers.insert(KEY_CHECK, HeaderValue::from_static("?1"));
+    if let Some(next) = &copy.next {
+        set_next_key(headers, next);
+    }
     response
 }
 

@@ -7,6 +7,7 @@ use oblique_service::Span;
 use oblique_upstream::ServerUrl;
 
 #[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("validation").args(["trace", "target"]).multiple(true))]
 pub(crate) struct Args {
     /// The name to look up; an address is looked up in reverse
     pub(super) name: String,
@@ -52,8 +53,8 @@ pub(crate) struct Args {
     /// For --trace, a master file with the addresses of another root's servers
     #[arg(long, value_name = "FILE", requires = "trace", conflicts_with_all = ["server", "target"])]
     pub(super) root_hints: Option<PathBuf>,
-    /// For --trace, a file of DS or DNSKEY records to trust
-    #[arg(long, value_name = "FILE", requires = "trace")]
+    /// For --trace or a target's signed key, a file of DS or DNSKEY records to trust
+    #[arg(long, value_name = "FILE", requires = "validation")]
     pub(super) trust_anchor: Vec<PathBuf>,
     /// Give up on the server after this long
     #[arg(long, default_value = "5s")]

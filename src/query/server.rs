@@ -116,7 +116,8 @@ fn oblivious_route(
     // The ECH config is that of the first hop, which is the target only if there is no proxy.
     let target_tls =
         TlsOptions { ech: tls.ech.clone().filter(|_| args.proxy.is_none()), ..tls.clone() };
-    let fetcher = KeyFetcher::new(&path, source, suite, dialer.clone(), target_tls);
+    let fetcher = KeyFetcher::new(&path, source, suite, dialer.clone(), target_tls)
+        .with_records(oblique_client::signed_record(&path, &args.trust_anchor)?);
     let pool =
         Pool::new(Connector::new(path.first_hop().clone(), dialer, tls), PoolLimits::default());
     Ok(Route::new(path, Arc::new(pool), fetcher))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
 use oblique_net::media;
+use oblique_odoh::key_headers::set_next_key;
 use oblique_odoh::{KEY_PROBLEM, PROBLEM_TYPE, Protocol, Suite};
 use oblique_server::{
     Client, Doh, HttpService, parameter, text_response, typed_response, wrong_method,
@@ -119,8 +120,14 @@ impl Web {
             Err(error) => return text_response(StatusCode::BAD_REQUEST, &error.to_string()),
         };
         match self.keys.list(protocol, suite) {
-            Some((list, max_age)) => {
-                typed_response(list.into(), protocol.key_list_type(), Some(max_age))
+            Some(list) => {
+                let body = protocol.encode_keys(&list.current).into();
+                let mut response =
+                    typed_response(body, protocol.key_list_type(), Some(list.max_age));
+                if let Some(next) = list.next.first() {
+                    set_next_key(response.headers_mut(), next);
+                }
+                response
             }
             None => {
                 let reason = format!("there is no {} key", protocol.title());

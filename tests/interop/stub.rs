@@ -73,11 +73,34 @@ fn glibc_and_dnsmasq_resolve_through_port_53_of_a_stub_that_has_given_up_root() 
 }
 
 #[test]
-fn a_change_of_network_drops_connections_and_tickets() {
+fn a_change_of_network_drops_connections_tickets_answers_and_etags() {
     in_own_namespace(|| {
         let site = Site::default();
-        let [_target, proxy, stub] = site.chain(["", "", ""]);
-        assert_eq!(ask(stub.address, "a.any.z.test"), ANY);
+        let host = web::Fake::new(&site.pki, |_| {
+            let mut reply = web::reply(200, "text/plain", "ads.example\n");
+            reply.headers_mut().insert("etag", "tag".parse().unwrap());
+            reply
+        });
+        let plain_downloads = || {
+            let requests = host.seen("GET");
+            assert!(
+                requests.iter().all(|request| request.headers()["user-agent"] == "Mozilla/5.0")
+            );
+            requests
+                .iter()
+                .filter(|request| !request.headers().contains_key("if-none-match"))
+                .count()
+        };
+        let lists = format!(
+            "state-dir = 's'\nblock-lists = 'https://{}/'\nlist-refresh = '1s'",
+            host.address
+        );
+        let [target, proxy, stub] = site.chain(["", "", &lists]);
+        for _miss_then_hit in 0..2 {
+            assert_eq!(ask(stub.address, "a.any.z.test"), ANY);
+        }
+        eventually("two downloads", || host.seen("GET").len() >= 2);
+        assert_eq!((target.metric("oblique_queries_total"), plain_downloads()), (1.0, 1));
         let full = proxy.metric("handshakes_total full");
         for line in
             ["ip address add 10.9.9.9/32 dev lo", "ip route add default dev lo src 10.9.9.9"]
@@ -85,7 +108,9 @@ fn a_change_of_network_drops_connections_and_tickets() {
             stdout(&mut site.command(line));
         }
         stub.logged("has changed");
-        assert_eq!(ask(stub.address, "b.any.z.test"), ANY);
+        assert_eq!(ask(stub.address, "a.any.z.test"), ANY);
+        assert_eq!(target.metric("oblique_queries_total"), 2.0);
+        eventually("a download with no ETag", || plain_downloads() == 2);
         assert_eq!(
             [
                 proxy.metric("handshakes_total full") - full,

@@ -92,16 +92,20 @@ fn the_page_works_by_keyboard_on_a_phone_and_loads_nothing_from_elsewhere() {
     let page = free_address();
     let rule = format!("ads.any.z.test # <img src=x onerror=alert(1)> {}", "long".repeat(30));
     site.write("ads.txt", &rule);
+    site.write("password", "sesame");
     let [_target, mut proxy, stub] = site.chain([
         "",
         "",
         &format!(
-            "page.listen = '{page}'\nblock-lists = 'ads.txt'\nbootstrap = '{}'",
+            "page.listen = '{page}'\npage.password-file = 'password'\nblock-lists = 'ads.txt'\nbootstrap = '{}'",
             free_address()
         ),
     ]);
     let browser = Browser::start(&site);
-    browser.post("/url", json!({"url": format!("http://{page}/")}));
+    // The browser remembers the password of the first visit.
+    for user in ["me:sesame@", ""] {
+        browser.post("/url", json!({"url": format!("http://{user}{page}/")}));
+    }
     browser.wait_for("DNS works");
 
     browser.tab_to("Name or web address");

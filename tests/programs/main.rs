@@ -29,6 +29,7 @@ mod stub_downgrade;
 mod stub_home;
 mod stub_keys;
 mod stub_local;
+mod stub_marks;
 mod stub_page;
 mod stub_routes;
 mod stub_signing;

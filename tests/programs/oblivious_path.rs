@@ -280,7 +280,31 @@ fn nothing_in_a_query_tells_askers_apart() {
     assert!(dns::send(stub.address, &bare).edns.is_none());
     dns::send(stub.address, &marked);
     let rebuilt = b"\0\0\x01\x20\0\x01\0\0\0\0\0\x01\x06secret\x07example\0\0\x01\0\x01\0\0\x29\x04\xd0\0\0\0\0\0\0".to_vec();
-    assert_eq!(*opened.lock(), [(rebuilt.clone(), 128 + 89), (rebuilt, 128 + 89)]);
+    let mut validating = query("secret.example", "A");
+    validating.metadata.checking_disabled = true;
+    dns::send(stub.address, &validating);
+    assert_eq!(*opened.lock(), vec![(rebuilt, 128 + 89); 3]);
+}
+
+#[test]
+fn only_a_failure_makes_the_stub_ask_with_cd_and_only_for_a_client_that_validates() {
+    let site = Site::default();
+    let upstream = dns::Fake::new(|seen| {
+        let mut reply = seen.reply([192, 0, 2, 7], 300);
+        if !seen.message.metadata.checking_disabled {
+            reply.answers.clear();
+            reply.metadata.response_code = dns::ResponseCode::ServFail;
+        }
+        Some((0, reply))
+    });
+    let [target, _proxy, stub] =
+        site.chain([&format!("resolver.forward = '{}'", upstream.address), "", ""]);
+    let mut bogus = query("bogus.example", "A");
+    assert_has!(dns::summary(&dns::send(stub.address, &bogus)), "ServFail");
+    assert_eq!(target.metric("oblique_queries_total"), 1.0);
+    bogus.metadata.checking_disabled = true;
+    assert_eq!(dns::summary(&dns::send(stub.address, &bogus)), "NoError 192.0.2.7");
+    assert_eq!(target.metric("oblique_queries_total"), 3.0);
 }
 
 #[test]

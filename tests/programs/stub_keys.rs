@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use oblique_testkit::dns::{self, Message, ask};
 use oblique_testkit::web::{self, Bytes, ODOH};
-use oblique_testkit::{Daemon, Site, assert_has, eventually};
+use oblique_testkit::{Daemon, Site, assert_has, eventually, output};
 use odoh_rs::{ObliviousDoHKeyPair, ObliviousDoHMessagePlaintext, compose, parse};
 use parking_lot::Mutex;
 
@@ -28,8 +28,10 @@ struct State {
     copy: Bytes,
     /// The key list in the signed record. Without one, questions for the record get SERVFAIL.
     signed: Option<Bytes>,
-    /// The names and types that were sealed to `pair`.
-    opened: Vec<(String, u16)>,
+    /// The record comes with no signature, and with the AD bit.
+    is_bluffing: bool,
+    /// The names and types that were sealed to `pair`, and the URLs that they were sent to.
+    opened: Vec<(String, u16, String)>,
 }
 
 impl Scripted {
@@ -42,6 +44,7 @@ impl Scripted {
             copy: list.clone(),
             signed: Some(list.clone()),
             list,
+            is_bluffing: false,
             opened: Vec::new(),
         };
         let state = Arc::new(Mutex::new(state));
@@ -50,7 +53,7 @@ impl Scripted {
         let shared = state.clone();
         let proxy = web::Fake::new(&site.pki, move |request| match request.method().as_str() {
             "GET" => list_reply(shared.lock().copy.clone()),
-            _ => shared.lock().answer(request.body()),
+            _ => shared.lock().answer(&request),
         });
         Self { site, state, target, proxy }
     }
@@ -61,6 +64,12 @@ impl Scripted {
             "target = [{{url = '{url}'}}]\ndnssec.trust-anchors = 'anchor'\nstate-dir = 's'"
         );
         self.site.stub(&[self.proxy.address], &[], &format!("{defaults}\n{settings}"))
+    }
+
+    fn has_opened_only_the_record(&self) -> bool {
+        let opened = &self.state.lock().opened;
+        opened.iter().any(|(_, rtype, _)| *rtype == HTTPS)
+            && opened.iter().all(|(name, ..)| name.ends_with("target.test."))
     }
 
     /// From now on the target has a new key, and answers 401 to the old one.
@@ -74,7 +83,8 @@ impl Scripted {
 }
 
 impl State {
-    fn answer(&mut self, sealed: &[u8]) -> web::Response<Bytes> {
+    fn answer(&mut self, request: &web::Request<Bytes>) -> web::Response<Bytes> {
+        let sealed = request.body();
         let Ok((query, secret)) =
             odoh_rs::decrypt_query(&parse(&mut &sealed[..]).unwrap(), &self.pair)
         else {
@@ -82,13 +92,21 @@ impl State {
         };
         let mut reply = query.clone().into_msg().to_vec();
         let asked = Message::from_vec(&reply).unwrap();
-        self.opened.push((asked.queries[0].name().to_ascii(), type_of(&asked)));
+        self.opened.push((
+            asked.queries[0].name().to_ascii(),
+            type_of(&asked),
+            request.uri().to_string(),
+        ));
         reply[2] |= 0x80;
         if [HTTPS, DNSKEY].contains(&type_of(&asked)) {
             match &self.signed {
                 Some(list) => {
-                    reply =
-                        signed_reply(&asked, &https_data(ODOH_PARAMETER, list)).to_vec().unwrap()
+                    let mut message = signed_reply(&asked, &https_data(ODOH_PARAMETER, list));
+                    if self.is_bluffing {
+                        message.answers.truncate(1);
+                        message.metadata.authentic_data = true;
+                    }
+                    reply = message.to_vec().unwrap();
                 }
                 None => reply[3] = 2,
             }
@@ -108,29 +126,76 @@ fn list_reply(list: Bytes) -> web::Response<Bytes> {
 #[test]
 fn a_target_that_signs_a_key_for_each_client_gets_no_query() {
     let world = Scripted::start();
-    // Each key is given twice, so that the two lookups agree and only the shared copy can object.
-    let given = Mutex::new(Vec::new());
-    let zone = dns::Fake::new(move |seen| {
-        let mut given = given.lock();
-        if type_of(&seen.message) == HTTPS {
-            let list = if given.len() % 2 == 0 { new_key().1 } else { given.last().cloned()? };
-            given.push(list);
-        }
-        Some((0, signed_reply(&seen.message, &https_data(ODOH_PARAMETER, given.last()?))))
-    });
-    let stub = world.stub(&format!("bootstrap = '{}'", zone.address));
+    world.state.lock().signed = Some(new_key().1);
+    let stub = world.stub("");
     assert_has!(ask(stub.address, "secret.example"), "ServFail", "not in its DNSSEC-signed record");
-    assert_eq!(world.proxy.seen("POST").len(), 0);
     assert_eq!(stub.metric("oblique_key_checks_total unsigned"), 1.0);
+
+    let line = format!(
+        "oblique query secret.example --ca ca.pem --trust-anchor anchor --proxy {} --target https://target.test:{}",
+        world.proxy.url("/proxy"),
+        world.target.address.port()
+    );
+    assert_has!(output(&mut world.site.command(&line)).2, "not in its DNSSEC-signed record");
+    assert!(world.has_opened_only_the_record());
+}
+
+#[test]
+fn after_a_rejection_the_record_is_asked_for_only_over_the_route() {
+    let world = Scripted::start();
+    let state = world.state.clone();
+    let bootstrap = dns::Fake::new(move |seen| {
+        Some((0, signed_reply(&seen.message, &https_data(ODOH_PARAMETER, &state.lock().list))))
+    });
+    let stub = world.stub(&format!("bootstrap = '{}'", bootstrap.address));
+    assert_eq!(ask(stub.address, "a.example"), "NoError");
+    let at_start = bootstrap.seen().len();
+    assert!(at_start > 0);
+
+    let list = world.replace_key();
+    world.state.lock().signed = Some(list);
+    assert_eq!(ask(stub.address, "chosen.example"), "NoError");
+    world.replace_key();
+    world.state.lock().signed = None;
+    assert_has!(ask(stub.address, "again.example"), "ServFail", "cannot be validated now");
+    assert_eq!(bootstrap.seen().len(), at_start);
+}
+
+#[test]
+fn no_target_is_asked_for_the_record_of_another() {
+    let world = Scripted::start();
+    let targets = "target = [{url = 'https://target.test:1'}, {url = 'https://target.test:2'}]";
+    let stub = world.site.stub(
+        &[world.proxy.address],
+        &[],
+        &format!("{targets}\ndnssec.trust-anchors = 'anchor'\nstate-dir = 's'"),
+    );
+    eventually("both keys", || stub.metric("oblique_key_checks_total trusted") == 2.0);
+    // Each route now finds its key gone while the other still seems ready.
+    let list = world.replace_key();
+    world.state.lock().signed = Some(list);
+    assert_eq!(ask(stub.address, "a.example"), "NoError");
+    let mut lookups = world.state.lock().opened.clone();
+    lookups.retain(|(_, rtype, _)| *rtype == HTTPS);
+    assert!(!lookups.is_empty());
+    assert!(lookups.iter().all(|(name, _, url)| url.contains(&format!("%3A{}&", &name[1..2]))));
+}
+
+#[test]
+fn an_upstreams_ad_bit_does_not_make_a_key_signed() {
+    let world = Scripted::start();
+    world.state.lock().is_bluffing = true;
+    let stub = world.stub("dnssec.negative-anchors = 'target.test'");
+    assert_eq!(ask(stub.address, "a.example"), "NoError");
+    assert_eq!(stub.status()["routes"][0]["key"], "checked");
 }
 
 #[test]
 fn an_impostor_of_a_signed_target_gets_only_the_question_for_the_record() {
     let world = Scripted::start();
     let mut stub = world.stub("");
-    // The first key carries the lookups that show it to be signed.
-    eventually("a signed key", || stub.metric("oblique_key_checks_total trusted") == 2.0);
     assert_eq!(ask(stub.address, "a.example"), "NoError");
+    assert_eq!(stub.status()["routes"][0]["key"], "signed");
 
     // The impostor passes the genuine record on, and after a restart it withholds it.
     let impostors_list = world.replace_key();
@@ -141,9 +206,7 @@ fn an_impostor_of_a_signed_target_gets_only_the_question_for_the_record() {
     stub.kill();
     stub.start_again();
     assert_has!(ask(stub.address, "secret.example"), "ServFail", "cannot be validated now");
-    let opened = world.state.lock().opened.clone();
-    assert!(opened.iter().any(|(_, rtype)| *rtype == HTTPS));
-    assert!(opened.iter().all(|(name, _)| name.ends_with("target.test.")), "{opened:?}");
+    assert!(world.has_opened_only_the_record());
 
     // Once the zone's owner has signed the new key, it is no impostor's.
     world.state.lock().signed = Some(impostors_list);
@@ -156,10 +219,12 @@ fn a_key_that_cannot_be_replaced_ends_with_its_grace() {
     world.state.lock().signed = None;
     let stub = world.stub("");
     assert_eq!(ask(stub.address, "a.example"), "NoError");
-    world.state.lock().copy = new_key().1;
-    stub.logged("refused a key:");
+    world.state.lock().copy = Bytes::new();
+    eventually("a failed check", || stub.metric("oblique_key_checks_total unavailable") > 0.0);
     assert_eq!(ask(stub.address, "during-the-grace.example"), "NoError");
-    eventually("the end of the key", || ask(stub.address, "b.example").contains("may be cheating"));
+    eventually("the end of the key", || {
+        ask(stub.address, "b.example").contains("malformed ODoH key list")
+    });
 }
 
 #[test]

@@ -59,7 +59,7 @@ fn the_page_shows_the_state_and_keeps_names_and_rules_as_text() {
 }
 
 #[test]
-fn no_other_site_can_read_the_page_or_press_its_buttons() {
+fn no_other_site_can_read_the_page_and_its_buttons_need_the_password() {
     let site = Site::default();
     let page = free_address();
     site.write("ads", "ads.any.z.test");
@@ -74,14 +74,24 @@ fn no_other_site_can_read_the_page_or_press_its_buttons() {
         "\r\nOrigin: http://evil.example",
         "\r\nOrigin: http://127.0.0.1:1",
     ] {
-        assert_has!(send(page, "POST /pause", &format!("Host: {page}{origin}"), "for=5m"), "403");
+        let reply = send(page, "POST /pause", &format!("Host: {page}{origin}"), "for=5m");
+        assert_has!(reply, "403", "only the page itself");
     }
     assert_has!(web::fetch(page, "/pause?for=5m"), "404");
     send(page, "GET /?name=www.z.test", &format!("Host: {page}\r\nSec-Fetch-Site: cross-site"), "");
+    let own = format!("Host: {page}\r\nOrigin: http://{page}");
+    // Any user of the machine could send this.
+    assert_has!(send(page, "POST /pause", &own, "for=5m"), "403", "page.password-file");
+    assert!(!web::fetch(page, "/?name=ads.any.z.test").contains("method=\"post\""));
     assert_has!(ask(stub.address, "ads.any.z.test"), "NXDomain");
     assert_eq!(target.metric("oblique_queries_total"), 0.0);
 
-    let own = format!("Host: {page}\r\nOrigin: http://{page}");
+    site.write("password", "sesame");
+    assert!(stub.reload("page.password-file = 'password'"));
+    let password = format!("Authorization: Basic {}", BASE64_STANDARD.encode("me:sesame"));
+    let other = format!("Host: {page}\r\nOrigin: http://evil.example\r\n{password}");
+    assert_has!(send(page, "POST /pause", &other, "for=5m"), "403");
+    let own = format!("{own}\r\n{password}");
     assert_has!(
         send(page, "POST /allow", &own, "name=ads.any.z.test&for=soon"),
         "400",
@@ -112,5 +122,5 @@ fn beyond_loopback_the_page_demands_a_password() {
     };
     assert_has!(web::fetch(page, "/"), "401", "Basic realm");
     assert_has!(with("me:open"), "401");
-    assert_has!(with("me:open: sesame"), "200 OK");
+    assert_has!(with("me:open: sesame"), "200 OK", "oblique-browser=");
 }

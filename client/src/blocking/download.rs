@@ -92,9 +92,10 @@ impl Downloader<'_> {
     }
 
     async fn get(&self, url: &ServerUrl, known: &Validators) -> Result<Response<Incoming>, Error> {
+        // Some hosts refuse a request with no agent, and our own name would be a rare one.
         let mut request = Request::get(url.path_or("/"))
             .header(HOST, url.authority())
-            .header(USER_AGENT, "oblique");
+            .header(USER_AGENT, "Mozilla/5.0");
         if let Some(etag) = &known.etag {
             request = request.header(IF_NONE_MATCH, etag);
         }

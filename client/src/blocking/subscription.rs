@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use oblique_service::files::{self, Draft, FormatError, Stored};
@@ -72,19 +73,32 @@ impl Subscription {
             && load_record(path).is_ok()
     }
 
-    pub(crate) async fn keep_fresh(self, resolver: Arc<dyn HostResolver>, interval: Duration) {
+    /// `network` changes whenever the machine may have moved.
+    pub(crate) async fn keep_fresh(
+        self,
+        resolver: Arc<dyn HostResolver>,
+        interval: Duration,
+        network: Arc<AtomicU64>,
+    ) {
+        let mut downloaded_on = None;
         let interval = interval.max(MIN_RETRY);
         let mut retry = MIN_RETRY;
         loop {
             let outcome = match self.record().await {
-                Ok(record) => {
+                Ok(mut record) => {
                     // The wall clock is read often, because the machine may sleep.
                     let age = Duration::from_secs(unix_time().abs_diff(record.checked_at));
                     if age < interval {
                         sleep((interval - age).min(CLOCK_CHECK)).await;
                         continue;
                     }
-                    self.refresh(&*resolver, record).await
+                    // The host may have made the ETag for this stub alone, so it stays on the
+                    // network that it came to. That is unknown for one from an earlier run.
+                    let here = Some(network.load(Relaxed));
+                    if downloaded_on != here {
+                        record.validators = Validators::default();
+                    }
+                    self.refresh(&*resolver, record).await.inspect(|()| downloaded_on = here)
                 }
                 Err(error) => Err(error),
             };

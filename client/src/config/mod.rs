@@ -19,6 +19,7 @@ pub(crate) use oblique_upstream::stamp::Role;
 pub(crate) use routes::{OperatorTable, ServerListTable, Strategy};
 
 pub(crate) use schema::{Config, PrivateNamePolicy};
+pub(crate) use upstreams::validating;
 
 /// Reads our own config, a `stubby.yml` or a `dnscrypt-proxy.toml`.
 pub(crate) fn parse(text: &str, path: &Path) -> Result<Config, Failure> {

@@ -14,16 +14,6 @@ impl Config {
         Ok(TlsOptions { trust: Trust::load(self.ca.as_deref())?, ..TlsOptions::default() })
     }
 
-    /// Puts `source` under DNSSEC, whether or not clients' answers are validated.
-    pub(crate) fn validating(&self, source: Arc<dyn Source>) -> Result<Resolver, Failure> {
-        Ok(Resolver::new(Settings {
-            forward: Some(source),
-            cache: CacheSettings { max_bytes: 512 << 10, ..CacheSettings::default() },
-            dnssec: DnssecSettings { validate: true, ..self.dnssec_settings() },
-            ..Settings::default()
-        })?)
-    }
-
     pub(crate) fn dnssec_settings(&self) -> DnssecSettings {
         self.dnssec.with_state("client", self.state_dir.as_deref())
     }
@@ -67,4 +57,17 @@ impl Config {
             own.port() == server.port() && (own.ip() == server.ip() || is_any)
         })
     }
+}
+
+/// Puts `source` under DNSSEC, whether or not clients' answers are validated.
+pub(crate) fn validating(
+    source: Arc<dyn Source>,
+    dnssec: DnssecSettings,
+) -> Result<Resolver, Failure> {
+    Ok(Resolver::new(Settings {
+        forward: Some(source),
+        cache: CacheSettings { max_bytes: 512 << 10, ..CacheSettings::default() },
+        dnssec: DnssecSettings { validate: true, ..dnssec },
+        ..Settings::default()
+    })?)
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use oblique_odoh::Protocol;
 use oblique_odoh_client::{
     Cause, Hop, KeyFetcher, KeySource, Path, Route as OdohRoute, RouteError,
 };
@@ -13,7 +12,7 @@ use oblique_wire::{Answer, ExtendedError, Header, Name, Question, RecordType};
 use tokio::time::Instant;
 
 use super::report::{Fault, STEP_TIMEOUT, Section};
-use crate::config::Config;
+use crate::config::{Config, validating};
 use crate::routes::Route;
 
 pub(super) async fn examine(route: &Arc<Route>, config: &Config, name: &Name) -> Section {
@@ -72,7 +71,7 @@ async fn connect(route: &Route, wrong_clock: &mut Option<Fault>) -> Result<Strin
 }
 
 async fn learn_key(route: &OdohRoute) -> Result<String, Fault> {
-    match route.settled_key().await {
+    match route.key().await {
         Ok(key) => {
             Ok(format!("{}, {}", key.suite(), route.key_basis().map_or("", |basis| basis.name())))
         }
@@ -106,8 +105,8 @@ async fn validate(
     config: &Config,
     question: &Question,
 ) -> Result<String, Fault> {
-    let validator =
-        config.validating(source).map_err(|error| Fault::new(error, "Check [dnssec]."))?;
+    let validator = validating(source, config.dnssec_settings())
+        .map_err(|error| Fault::new(error, "Check [dnssec]."))?;
     match validator.lookup(question).await {
         Ok(answer) if answer.header().has(Header::AD) => Ok("validated here".into()),
         Ok(_) => Ok("the name is not signed".into()),
@@ -147,7 +146,7 @@ async fn diagnose(route: &OdohRoute, error: RouteError) -> Fault {
         (Cause::NoSuchSuite(_) | Cause::PostQuantumTooLarge, _) => {
             "Use a proxy and a target that support it, or turn post-quantum off."
         }
-        (Cause::Reported(_), _) if route.path().protocol() == Protocol::Ohttp => {
+        (Cause::Reported(_), _) if route.path().protocol().uses_gateway() => {
             "The proxy works. Check the target's URL, and that it is an OHTTP gateway."
         }
         (Cause::Denied, _) => "Use another proxy, or ask its operator to allow this target.",

@@ -30,9 +30,8 @@ impl PrivateNames {
         let is_apex = self.zones.contains(name);
         // A validator behind the stub must be able to walk down from the root.
         let is_about_delegation = match question.qtype {
-            RecordType::DS => is_apex || name.depth() == 1,
-            RecordType::DNSKEY => name.depth() == 1,
-            RecordType::NS | RecordType::SOA => {
+            RecordType::DS if is_apex => true,
+            RecordType::DS | RecordType::DNSKEY | RecordType::NS | RecordType::SOA => {
                 name.depth() == 1 && (is_apex || is_top_level(name))
             }
             _ => false,
@@ -97,10 +96,11 @@ mod tests {
             for name in ["com", "za", "test", "lan", "."] {
                 assert_eq!(rcode(name, qtype), None, "{name} {qtype}");
             }
-            assert_eq!(rcode("nas.lan", qtype), Some(Rcode::NXDOMAIN));
+            for name in ["nas.lan", "annas-ipad"] {
+                assert_eq!(rcode(name, qtype), Some(Rcode::NXDOMAIN), "{name} {qtype}");
+            }
         }
         assert_eq!(rcode("home.arpa", "DS"), None);
-        assert_eq!(rcode("annas-ipad", "SOA"), Some(Rcode::NXDOMAIN));
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, LOCATION, WWW_AUTHENTICATE};
+use http::header::{CONTENT_TYPE, LOCATION, SET_COOKIE, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use oblique_server::{Client, HttpService, text_response};
 use oblique_service::{Failure, Span};
@@ -30,10 +30,10 @@ struct Form(HashMap<String, String>);
 
 impl Page {
     pub(crate) fn new(stub: Arc<Stub>) -> Self {
-        Self { stub, gate: Gate::new(Instant::now()) }
+        Self { stub, gate: Gate::new() }
     }
 
-    async fn route(&self, request: &Request<Bytes>, viewer: IpAddr) -> Response<Bytes> {
+    async fn admit(&self, request: &Request<Bytes>, viewer: IpAddr) -> Response<Bytes> {
         let live = self.stub.live().clone();
         let password = live.page_password.as_deref().map(String::as_str);
         // A reload can take the password away, and cannot close a listener.
@@ -44,10 +44,17 @@ impl Page {
             );
         }
         if let Err(denied) =
-            self.gate.check(request, &live.config.page.names, password, Instant::now())
+            self.gate.check(request, viewer, &live.config.page.names, password, Instant::now())
         {
             return refusal(denied);
         }
+        let mut response = self.route(request, viewer).await;
+        let cookie = password.and_then(|_| self.gate.cookie());
+        response.headers_mut().extend(cookie.map(|cookie| (SET_COOKIE, cookie)));
+        response
+    }
+
+    async fn route(&self, request: &Request<Bytes>, viewer: IpAddr) -> Response<Bytes> {
         match (request.method(), request.uri().path()) {
             (&Method::GET, "/") => {
                 let form = Form::parse(request.uri().query().unwrap_or_default().as_bytes());
@@ -131,7 +138,7 @@ impl HttpService for Page {
     const BODY_LIMIT: usize = 4096;
 
     async fn respond(&self, request: Request<Bytes>, client: Client) -> Response<Bytes> {
-        let mut response = self.route(&request, client.address()).await;
+        let mut response = self.admit(&request, client.address()).await;
         for (name, value) in SECURITY_HEADERS {
             response.headers_mut().insert(name, HeaderValue::from_static(value));
         }
@@ -161,6 +168,9 @@ fn refusal(denied: Denied) -> Response<Bytes> {
             (StatusCode::FORBIDDEN, "use the page's address, or add this name to page.names")
         }
         Denied::OtherSite => (StatusCode::FORBIDDEN, "only the page itself may send this"),
+        Denied::ReadOnly => {
+            (StatusCode::FORBIDDEN, "the buttons need page.password-file; or use oblique ctl")
+        }
         Denied::NeedsPassword => {
             (StatusCode::UNAUTHORIZED, "give the page's password, with any user name")
         }

@@ -17,6 +17,8 @@ pub(super) struct View {
     /// It is absent when the log of queries is off.
     recent: Option<Vec<RecentQuery>>,
     has_groups: bool,
+    /// Without a password, the page has no buttons.
+    has_password: bool,
 }
 
 /// What has been typed into the "why" box, and the answer.
@@ -36,6 +38,7 @@ impl View {
             allowed: stub.overrides.allowed(),
             recent: (live.config.page.recent_queries > 0).then(|| stub.activity.recent()),
             has_groups: live.blocking.has_groups(),
+            has_password: live.page_password.is_some(),
         }
     }
 
@@ -93,7 +96,9 @@ impl View {
                 @if let Some(left) = self.state.paused_for {
                     p { "Blocking is paused for " (roughly(left.as_secs())) " more." }
                 }
-                div.buttons {
+                @if !self.has_password {
+                    p { "To get buttons here, set " code { "page.password-file" } ". Until then, use " code { "oblique ctl" } "." }
+                } @else { div.buttons {
                     @if self.state.paused_for.is_some() {
                         (button("/pause", &[("for", "0s")], "Resume blocking"))
                     } @else {
@@ -104,7 +109,7 @@ impl View {
                     } @else {
                         (button("/portal", &[], "Log in to a hotel's network"))
                     }
-                }
+                } }
             }
         }
     }
@@ -123,7 +128,7 @@ impl View {
                     button { "Explain" }
                 }
                 @match &inquiry.outcome {
-                    Some(Ok(explanation)) => (explained(explanation)),
+                    Some(Ok(explanation)) => (explained(explanation, self.has_password)),
                     Some(Err(error)) => p.notice role="alert" { (error) },
                     None => {}
                 }
@@ -133,7 +138,9 @@ impl View {
                         @for (name, left) in &self.allowed {
                             li {
                                 span { code { (without_dot(name)) } " for " (roughly(left.as_secs())) " more" }
-                                (button("/allow", &[("name", &name.to_string()), ("for", "0s")], "Block again"))
+                                @if self.has_password {
+                                    (button("/allow", &[("name", &name.to_string()), ("for", "0s")], "Block again"))
+                                }
                             }
                         }
                     }
@@ -252,7 +259,7 @@ impl View {
     }
 }
 
-fn explained(explanation: &Explanation) -> Markup {
+fn explained(explanation: &Explanation, has_button: bool) -> Markup {
     html! {
         div.answer role="status" {
             p { strong { (explanation.summary) "." } }
@@ -260,7 +267,7 @@ fn explained(explanation: &Explanation) -> Markup {
                 p { "Line " (line) " of " code { (list) } @if let Some(group) = &explanation.group { ", for the group " (group) } ":" }
                 pre { (explanation.rule_text()) }
             }
-            @if explanation.blocked {
+            @if explanation.blocked && has_button {
                 (button("/allow", &[("name", &explanation.name), ("for", "10m")], "Allow for 10 minutes"))
             }
         }

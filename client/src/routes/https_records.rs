@@ -9,6 +9,7 @@ use futures_util::future::BoxFuture;
 use hickory_proto::op::Message;
 use hickory_proto::rr::RData;
 use hickory_proto::rr::rdata::svcb::SvcParamValue;
+use oblique_odoh_client::Carrier;
 use oblique_odoh_client::key_trust::Purpose;
 use oblique_upstream::{AddressLookup, EchSource, Host, ServerUrl};
 use oblique_wire::{Answer, ExtendedError, Name, Question, RecordType};
@@ -22,7 +23,9 @@ pub(super) type RouteRegistry = Arc<OnceLock<Vec<Weak<Route>>>>;
 /// A way to ask for a record.
 #[derive(Clone)]
 pub(super) enum Channel {
-    Route(Arc<Route>, Purpose),
+    /// The route that is checking its key.
+    Own(Arc<dyn Carrier>),
+    Route(Arc<Route>),
     /// Plain DNS, which shows the name to these servers and to onlookers.
     Plain(AddressLookup),
 }
@@ -35,21 +38,15 @@ pub(super) struct EchRecords {
 }
 
 impl Channel {
-    /// Returns the routes that are connected, and can carry any question at once.
-    pub(super) fn ready_routes(routes: &RouteRegistry) -> impl Iterator<Item = Self> {
-        let is_ready = |route: &Arc<Route>| {
-            let has_key = route.oblivious().is_none_or(|route| route.has_key_for(Purpose::Query));
-            has_key && route.is_connected() && !route.health().is_down()
-        };
-        registered(routes).filter(is_ready).map(|route| Self::Route(route, Purpose::Query))
-    }
-
     pub(super) async fn ask(&self, question: &Question) -> Result<Answer, ExtendedError> {
         let failure = |cause: String| ExtendedError::new(ExtendedError::NETWORK_ERROR, cause);
         match self {
-            Self::Route(route, purpose) => match route.oblivious() {
+            Self::Own(route) => {
+                route.carry(question).await.map_err(|error| failure(error.to_string()))
+            }
+            Self::Route(route) => match route.oblivious() {
                 Some(oblivious) => {
-                    let asked = oblivious.ask_during_check(question, *purpose).await;
+                    let asked = oblivious.ask_now(question, Purpose::Query).await;
                     asked.map_err(|error| failure(error.to_string()))
                 }
                 None => route.ask(question, Instant::now() + CHANNEL_TIMEOUT).await,
@@ -66,9 +63,14 @@ impl EchSource for EchRecords {
     fn current_list<'a>(&'a self, server: &'a ServerUrl) -> BoxFuture<'a, Option<Vec<u8>>> {
         Box::pin(async move {
             let question = question_about(server)?;
-            let mut channels: Vec<_> = Channel::ready_routes(&self.routes).take(1).collect();
-            channels.extend(self.plain.clone().map(Channel::Plain));
-            for channel in channels {
+            // A target can prompt this lookup, so its record is asked of nobody but itself.
+            let is_target = registered(&self.routes).any(|route| leads_to(&route, server));
+            let route =
+                ready_routes(&self.routes).find(|route| !is_target || leads_to(route, server));
+            let plain = self.plain.clone().filter(|_| !is_target);
+            for channel in
+                [route.map(Channel::Route), plain.map(Channel::Plain)].into_iter().flatten()
+            {
                 if let Ok(Ok(answer)) = timeout(CHANNEL_TIMEOUT, channel.ask(&question)).await
                     && let Some(list) = parameters(&answer, ECH_PARAMETER).into_iter().next()
                 {
@@ -86,7 +88,19 @@ impl fmt::Debug for EchRecords {
     }
 }
 
-pub(super) fn registered(routes: &RouteRegistry) -> impl Iterator<Item = Arc<Route>> {
+/// Returns the routes that are connected, and can carry any question at once.
+pub(super) fn ready_routes(routes: &RouteRegistry) -> impl Iterator<Item = Arc<Route>> {
+    registered(routes).filter(|route| {
+        let has_key = route.oblivious().is_none_or(|route| route.has_key());
+        has_key && route.is_connected() && !route.health().is_down()
+    })
+}
+
+pub(super) fn leads_to(route: &Route, target: &ServerUrl) -> bool {
+    route.oblivious().is_some_and(|route| route.path().target().authority() == target.authority())
+}
+
+fn registered(routes: &RouteRegistry) -> impl Iterator<Item = Arc<Route>> {
     routes.get().into_iter().flatten().filter_map(Weak::upgrade)
 }
 

@@ -1,23 +1,37 @@
 //! Looks a target's keys up in its HTTPS record, under DNSSEC.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use oblique_odoh::{Protocol, PublicKey, Suite};
-use oblique_odoh_client::KeyRecords;
-use oblique_odoh_client::key_trust::{Evidence, KeyList, Purpose};
-use oblique_resolver::{Flush, Resolver, Source};
+use oblique_odoh_client::key_trust::{Evidence, KeyList, Lookup};
+use oblique_odoh_client::{Carrier, KeyRecords, Path};
+use oblique_resolver::{DnssecSettings, Flush, Resolver, Source};
 use oblique_service::Failure;
 use oblique_upstream::{AddressLookup, ServerUrl};
 use oblique_wire::{Answer, ExtendedError, Header, Question};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::https_records::{Channel, RouteRegistry, parameters, question_about, registered};
+use super::https_records::{
+    Channel, RouteRegistry, leads_to, parameters, question_about, ready_routes,
+};
 use super::signed_targets::SignedTargets;
-use crate::config::Config;
+use crate::config::{Config, validating};
+
+/// Returns what looks for the signed key of a path's target over that path alone, and remembers
+/// nothing. Without `trust_anchors`, it trusts the root's.
+pub fn signed_record(
+    path: &Path,
+    trust_anchors: &[PathBuf],
+) -> Result<Arc<dyn KeyRecords>, Failure> {
+    let dnssec =
+        DnssecSettings { trust_anchors: trust_anchors.to_vec(), ..DnssecSettings::default() };
+    Ok(Arc::new(TargetRecord::alone(path.target().clone(), path.protocol(), dnssec)?))
+}
 
 /// The record of one target, shared by all the routes to it.
 pub(super) struct TargetRecord {
@@ -27,7 +41,7 @@ pub(super) struct TargetRecord {
     /// The bootstrap servers, if the user has named some. The system's are never asked, since they
     /// would learn which target is used.
     bootstrap: Option<AddressLookup>,
-    signed_targets: Arc<SignedTargets>,
+    signed_targets: Option<Arc<SignedTargets>>,
     /// The validator asks through `channel`, so only one lookup may run at a time.
     validator: tokio::sync::Mutex<Resolver>,
     channel: Arc<CurrentChannel>,
@@ -44,18 +58,37 @@ impl TargetRecord {
         signed_targets: Arc<SignedTargets>,
         config: &Config,
     ) -> Result<Self, Failure> {
-        let channel = Arc::new(CurrentChannel::default());
-        let validator = config.validating(channel.clone())?.into();
-        let bootstrap = config.named_bootstrap()?;
-        Ok(Self { target, protocol, routes, bootstrap, signed_targets, validator, channel })
+        Ok(Self {
+            routes,
+            bootstrap: config.named_bootstrap()?,
+            signed_targets: Some(signed_targets),
+            ..Self::alone(target, protocol, config.dnssec_settings())?
+        })
     }
 
-    async fn find(&self, is_second: bool) -> Evidence<PublicKey> {
+    fn alone(
+        target: ServerUrl,
+        protocol: Protocol,
+        dnssec: DnssecSettings,
+    ) -> Result<Self, Failure> {
+        let channel = Arc::new(CurrentChannel::default());
+        let validator = validating(channel.clone(), dnssec)?.into();
+        let routes = RouteRegistry::default();
+        Ok(Self {
+            target,
+            protocol,
+            routes,
+            bootstrap: None,
+            signed_targets: None,
+            validator,
+            channel,
+        })
+    }
+
+    async fn find(&self, own: Arc<dyn Carrier>, lookup: Lookup) -> Evidence<PublicKey> {
         let Some(question) = question_about(&self.target) else { return Evidence::Absent };
-        let mut channels = self.channels();
-        if is_second && !channels.is_empty() {
-            channels.rotate_left(1);
-        }
+        let mut channels = self.channels(own, lookup.may_leave_route);
+        channels.rotate_left(lookup.is_second.into());
         for channel in channels {
             if let Ok(Some(answer)) =
                 timeout(LOOKUP_TIMEOUT, self.validated(&question, channel)).await
@@ -66,26 +99,17 @@ impl TargetRecord {
         Evidence::Unavailable
     }
 
-    /// Returns the ways to ask, with those that show least first.
-    fn channels(&self) -> Vec<Channel> {
-        let mut channels: Vec<_> = Channel::ready_routes(&self.routes).take(2).collect();
-        channels.extend(self.bootstrap.clone().map(Channel::Plain));
-        // A key that may be an impostor's carries only the question about its own target.
-        let own = registered(&self.routes).find(|route| {
-            route.oblivious().is_some_and(|route| {
-                *route.path().target() == self.target
-                    && route.path().protocol() == self.protocol
-                    && route.has_key_for(Purpose::KeyRecord)
-            })
+    /// Returns the ways to ask, with those that show least first. No other target is among them,
+    /// since it would learn which targets this stub uses.
+    fn channels(&self, own: Arc<dyn Carrier>, may_leave_route: bool) -> Vec<Channel> {
+        let other = ready_routes(&self.routes).find(|route| {
+            let proxy = route.oblivious().and_then(|route| route.path().proxy());
+            leads_to(route, &self.target) && proxy != own.path().proxy()
         });
-        if let Some(route) = own
-            && !channels
-                .iter()
-                .any(|other| matches!(other, Channel::Route(same, _) if Arc::ptr_eq(same, &route)))
-        {
-            channels.push(Channel::Route(route, Purpose::KeyRecord));
-        }
-        channels
+        let plain = self.bootstrap.clone().filter(|_| may_leave_route);
+        let channels =
+            [Some(Channel::Own(own)), other.map(Channel::Route), plain.map(Channel::Plain)];
+        channels.into_iter().flatten().collect()
     }
 
     /// Returns the answer if DNSSEC shows it to be genuine, or shows its zone to be unsigned.
@@ -115,22 +139,24 @@ impl TargetRecord {
             keys.extend(lists.iter().flat_map(|list| self.protocol.parse_keys(list)).flatten());
         }
         let suites = Suite::all().filter(|suite| keys.iter().any(|key| key.suite() == *suite));
-        self.signed_targets.record(&self.stored_name(), suites.collect());
+        if let Some(signed_targets) = &self.signed_targets {
+            signed_targets.record(&self.stored_name(), suites.collect());
+        }
         if keys.is_empty() {
             return Evidence::Absent;
         }
-        let ttl = Duration::from_secs(answer.lifetime().unwrap_or(0).into());
-        Evidence::Listed(KeyList { keys, lifetime: ttl.min(MAX_TTL) })
+        let lifetime = Duration::from_secs(answer.lifetime().unwrap_or(0).into());
+        Evidence::Listed(KeyList { keys, lifetime, next: None, is_enforced: false })
     }
 }
 
 impl KeyRecords for TargetRecord {
-    fn look_up(&self, is_second: bool) -> BoxFuture<'_, Evidence<PublicKey>> {
-        Box::pin(self.find(is_second))
+    fn look_up(&self, own: Arc<dyn Carrier>, lookup: Lookup) -> BoxFuture<'_, Evidence<PublicKey>> {
+        Box::pin(self.find(own, lookup))
     }
 
     fn known_suites(&self) -> Vec<Suite> {
-        self.signed_targets.suites_of(&self.stored_name())
+        self.signed_targets.iter().flat_map(|known| known.suites_of(&self.stored_name())).collect()
     }
 }
 
@@ -164,10 +190,12 @@ impl Source for CurrentChannel {
         let channel = self.0.lock().clone();
         Box::pin(async move {
             let ended = ExtendedError::new(ExtendedError::OTHER, "the lookup has ended");
-            channel.ok_or(ended)?.ask(question).await
+            let mut answer = channel.ok_or(ended)?.ask(question).await?;
+            // Where the validator has no anchor, it would pass the upstream's word on as its own.
+            answer.set_flag(Header::AD, false);
+            Ok(answer)
         })
     }
 }
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
-const MAX_TTL: Duration = Duration::from_secs(3600);

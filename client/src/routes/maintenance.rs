@@ -43,7 +43,7 @@ impl Maintenance {
         usage.last_query = Instant::now();
     }
 
-    pub(super) async fn run(self: Arc<Self>) {
+    pub(super) async fn run(self: Arc<Self>, on_network_change: impl Fn()) {
         let mut schedule = ProbeSchedule::new(self.routes.len(), Instant::now());
         let mut network = NetworkWatch::new();
         let mut busy = vec![false; self.routes.len()];
@@ -62,8 +62,9 @@ impl Maintenance {
             };
             if is_tick && let Some(change) = network.poll() {
                 tracing::info!(
-                    "the network or the clock has changed; dropping connections and session tickets"
+                    "the network or the clock has changed; dropping the cache, connections and session tickets"
                 );
+                on_network_change();
                 for route in &self.routes {
                     route.reset(change.slept);
                 }

@@ -26,13 +26,14 @@ use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::FuturesUnordered;
 use oblique_resolver::{Source, UpstreamStatus};
 use oblique_service::{Failure, Shutdown};
-use oblique_wire::{Answer, ExtendedError, Question};
+use oblique_wire::{Answer, ExtendedError, Question, Rcode};
 use rand::seq::SliceRandom;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::config::{Config, Strategy};
 use health::HealthRank;
 use hedging::HedgeBudget;
+pub use key_records::signed_record;
 use maintenance::Maintenance;
 use pairing::Paired;
 pub(crate) use route::Route;
@@ -60,8 +61,12 @@ impl Routes {
         })
     }
 
-    pub(crate) fn start_upkeep(&self, tasks: &Shutdown) {
-        tasks.spawn_background(self.maintenance.clone().run());
+    pub(crate) fn start_upkeep(
+        &self,
+        tasks: &Shutdown,
+        on_network_change: impl Fn() + Send + 'static,
+    ) {
+        tasks.spawn_background(self.maintenance.clone().run(on_network_change));
     }
 
     pub(crate) fn all(&self) -> &[Arc<Route>] {
@@ -107,8 +112,23 @@ impl Routes {
         outcome
     }
 
+    /// Every query has the same flags, whoever asked. Only a failure shows that the asker validates.
     async fn ask(&self, question: &Question) -> Result<Answer, ExtendedError> {
         let started = Instant::now();
+        let mut sent = Question { checking_disabled: false, ..question.clone() };
+        let answer = self.ask_in_order(&sent, started).await?;
+        if !question.checking_disabled || answer.rcode() != Rcode::SERVFAIL {
+            return Ok(answer);
+        }
+        sent.checking_disabled = true;
+        Box::pin(self.ask_in_order(&sent, started)).await
+    }
+
+    async fn ask_in_order(
+        &self,
+        question: &Question,
+        started: Instant,
+    ) -> Result<Answer, ExtendedError> {
         self.note_query();
         self.hedges.count_query();
 

@@ -2,10 +2,11 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use oblique_resolver::Source;
+use oblique_resolver::{Flush, Source};
 use oblique_service::{Failure, Span, Throttle, printable, state_dir, unix_time};
 use oblique_upstream::Error;
 use oblique_wire::{Answer, Name, Question, Rcode, RecordType};
@@ -68,7 +69,13 @@ impl Stub {
 
     fn start_tasks(self: &Arc<Self>, live: &Live) -> Result<(), Failure> {
         let tls = live.config.tls_options()?;
-        live.routes.start_upkeep(&live.tasks);
+        let network = Arc::new(AtomicU64::new(0));
+        let (stub, changes) = (self.clone(), network.clone());
+        live.routes.start_upkeep(&live.tasks, move || {
+            // An answer that was made for this stub alone would link the new network to the old.
+            stub.live().resolver.flush(&Flush::zone(Name::root()));
+            changes.fetch_add(1, Relaxed);
+        });
         if !live.config.list.is_empty() {
             live.tasks.spawn_background(self.clone().keep_server_lists_fresh());
         }
@@ -76,7 +83,11 @@ impl Stub {
         for subscription in
             live.blocking.lists().iter().filter_map(|list| Subscription::of(list, &tls))
         {
-            live.tasks.spawn_background(subscription.keep_fresh(self.clone(), interval));
+            live.tasks.spawn_background(subscription.keep_fresh(
+                self.clone(),
+                interval,
+                network.clone(),
+            ));
         }
         let stub = self.clone();
         live.tasks.spawn_background(async move {

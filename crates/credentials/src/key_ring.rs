@@ -22,6 +22,10 @@ pub struct KeyRing {
     rotation: Option<Rotation>,
     /// The newest comes first. Each key was replaced when the one before it was made.
     seeds: Mutex<Vec<StoredSeed>>,
+    /// The key that will follow, once it has been announced.
+    next: Mutex<Option<StoredSeed>>,
+    /// Takes that key, or none. A ring without this announces nothing.
+    next_listener: Option<SeedListener>,
     /// Why the last attempt to rotate failed, if it did.
     last_error: Mutex<Option<String>>,
 }
@@ -32,8 +36,14 @@ impl KeyRing {
         if rotation.is_some_and(|rotation| !rotation.is_within_limits()) {
             return Err(KeyRingError::BadRotation);
         }
-        let seeds = files::load::<StoredRing>(&path)?.unwrap_or_default().keys;
-        Ok(Self { path, rotation, seeds: seeds.into(), last_error: Mutex::default() })
+        let StoredRing { keys, next } = files::load(&path)?.unwrap_or_default();
+        let (seeds, next) = (keys.into(), next.into());
+        Ok(Self { path, rotation, seeds, next, next_listener: None, last_error: Mutex::default() })
+    }
+
+    /// Makes each key a [`Rotation::notice`] before it takes over, and gives it to `listener`.
+    pub fn giving_notice(self, listener: SeedListener) -> Self {
+        Self { next_listener: Some(listener), ..self }
     }
 
     /// Returns the seeds, the current one first.
@@ -43,7 +53,7 @@ impl KeyRing {
 
     /// Returns for how many seconds clients may keep the current key.
     pub fn max_age(&self) -> u64 {
-        Rotation::client_max_age(self.rotation.map(|rotation| rotation.overlap))
+        Rotation::client_max_age(self.rotation)
     }
 
     /// Makes a key whenever one is due. It calls `listener` now, and after each change.
@@ -105,23 +115,36 @@ impl KeyRing {
         let age = |seed: &StoredSeed| seed.created.abs_diff(now);
         let mut seeds = self.seeds.lock().clone();
         let count_before = seeds.len();
+        let mut next = self.next.lock().clone();
+        let notice = self.notice();
 
-        let is_due = seeds.first().is_none_or(|newest| age(newest) >= period);
+        // A key that has missed the time for notice altogether has no clients left to warn.
+        let has_given_notice = |current_age| match &next {
+            Some(next) => age(next) >= notice,
+            None => current_age >= period.saturating_add(notice),
+        };
+        let is_due =
+            seeds.first().map(age).is_none_or(|age| age >= period && has_given_notice(age));
         if is_due {
-            let mut fresh = StoredSeed { created: now, seed: [0; 32] };
-            aws_lc_rs::rand::fill(&mut fresh.seed).map_err(|_| KeyRingError::NoRandomness)?;
+            let mut fresh = next.take().map_or_else(|| StoredSeed::fresh(now), Ok)?;
+            fresh.created = now;
             seeds.insert(0, fresh);
+        }
+        let gives_notice = notice > 0 && next.is_none() && age(&seeds[0]) >= period - notice;
+        if gives_notice {
+            next = Some(StoredSeed::fresh(now)?);
         }
         let recent_replacements = seeds.iter().take_while(|seed| age(seed) < overlap).count();
         seeds.truncate(1 + recent_replacements);
-        if !is_due && seeds.len() == count_before {
+        if !is_due && !gives_notice && seeds.len() == count_before {
             return Ok(false);
         }
 
         // The file comes first, so that no client gets a key that a restart would lose.
-        let stored = StoredRing { keys: seeds };
+        let stored = StoredRing { keys: seeds, next };
         files::store(&self.path, &stored)?;
         *self.seeds.lock() = stored.keys;
+        *self.next.lock() = stored.next;
         if is_due {
             tracing::info!(file = %self.path.display(), "made a new key");
         }
@@ -130,6 +153,9 @@ impl KeyRing {
 
     fn announce(&self, listener: &SeedListener) {
         listener(&self.seeds());
+        if let Some(listener) = &self.next_listener {
+            listener(self.next.lock().as_ref().map(|next| Seed::from(next.seed)).as_slice());
+        }
         if let Some(due) = self.next_rotation() {
             export_rotation_time(&self.name(), due);
         }
@@ -137,7 +163,13 @@ impl KeyRing {
 
     fn next_rotation(&self) -> Option<u64> {
         let created = self.seeds.lock().first()?.created;
-        Some(created.saturating_add(self.rotation?.every.as_secs()))
+        let noticed =
+            self.next.lock().as_ref().map_or(0, |next| next.created.saturating_add(self.notice()));
+        Some(created.saturating_add(self.rotation?.every.as_secs()).max(noticed))
+    }
+
+    fn notice(&self) -> u64 {
+        self.rotation.filter(|_| self.next_listener.is_some()).map_or(0, Rotation::notice)
     }
 
     fn name(&self) -> String {
@@ -181,9 +213,15 @@ impl Rotation {
         self.every >= Duration::from_secs(1) && self.overlap <= self.every * Self::MAX_OVERLAPPING
     }
 
-    /// Returns for how many seconds clients may keep a key that has that overlap, or never rotates.
-    pub fn client_max_age(overlap: Option<Duration>) -> u64 {
-        overlap.map_or(u64::MAX, |overlap| overlap.as_secs() / 4).clamp(1, 3600)
+    /// Returns for how many seconds an ODoH key is announced before it takes over, so that stubs
+    /// can confirm it one by one.
+    pub fn notice(self) -> u64 {
+        self.every.min(self.overlap).min(MAX_NOTICE).as_secs()
+    }
+
+    /// Returns for how many seconds clients may keep a key that has that schedule, or never rotates.
+    pub fn client_max_age(rotation: Option<Self>) -> u64 {
+        (rotation.map_or(MAX_NOTICE.as_secs(), Self::notice) / 4).max(1)
     }
 }
 
@@ -217,6 +255,8 @@ pub fn export_rotation_time(key: &str, due: u64) {
 #[derive(Default, Deserialize, Serialize)]
 struct StoredRing {
     keys: Vec<StoredSeed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    next: Option<StoredSeed>,
 }
 
 impl Stored for StoredRing {}
@@ -228,6 +268,14 @@ struct StoredSeed {
     seed: [u8; 32],
 }
 
+impl StoredSeed {
+    fn fresh(now: u64) -> Result<Self, KeyRingError> {
+        let mut fresh = Self { created: now, seed: [0; 32] };
+        aws_lc_rs::rand::fill(&mut fresh.seed).map_err(|_| KeyRingError::NoRandomness)?;
+        Ok(fresh)
+    }
+}
+
 #[derive(Serialize)]
 struct StatusEntry<'a> {
     name: &'a str,
@@ -235,6 +283,7 @@ struct StatusEntry<'a> {
     due: Option<String>,
 }
 
+const MAX_NOTICE: Duration = Duration::from_hours(4);
 const CHECK_PERIOD: Duration = Duration::from_millis(500);
 
 #[cfg(test)]
@@ -263,6 +312,28 @@ mod tests {
 
         assert!(!std::fs::read_to_string(&path).unwrap().contains(&hex::encode(*first[0])));
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+
+    #[test]
+    fn a_key_gets_its_whole_notice_across_restarts_unless_it_is_long_overdue() {
+        let folder = tempfile::tempdir().unwrap();
+        let current_and_next_at = |hour| {
+            let ring = KeyRing::load(folder.path().join("keys.json"), Some(Rotation::ODOH));
+            let ring = ring.unwrap().giving_notice(Box::new(|_| {}));
+            ring.advance(hour * HOUR).unwrap();
+            (*ring.seeds()[0], ring.next.lock().as_ref().map(|next| next.seed))
+        };
+        let (first, _) = current_and_next_at(0);
+        assert_eq!(current_and_next_at(19), (first, None));
+        let second = current_and_next_at(20).1.unwrap();
+        assert_eq!(current_and_next_at(23), (first, Some(second)));
+        assert_eq!(current_and_next_at(24), (second, None));
+
+        // The machine was off when notice was due.
+        let third = current_and_next_at(47).1.unwrap();
+        assert_eq!(current_and_next_at(50), (second, Some(third)));
+        assert_eq!(current_and_next_at(51), (third, None));
+        assert_ne!(current_and_next_at(51 + 28).0, third);
     }
 
     #[test]

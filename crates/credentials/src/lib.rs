@@ -26,6 +26,6 @@ pub use error::CredentialsError;
 pub use fleet_settings::{EtcdSettings, FleetSettings, KeyHolder, KeyNames, StoreSettings};
 pub use https_record::HttpsRecord;
 pub use key_ring::{KeyRing, KeyRingError, Rotation, SeedListener, export_rotation_time};
-pub use provider::{AnswerFn, Fleet, FleetContext, KeyProviders};
+pub use provider::{AnswerFn, Fleet, FleetContext, KeyProviders, ListedKeys};
 pub use provider_error::ProviderError;
 pub use settings::{EchSettings, OdohSettings, Settings, TokenSettings};

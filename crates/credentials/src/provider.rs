@@ -46,6 +46,16 @@ pub type AnswerFn = Box<
     dyn Fn(AnswerSealer, Client) -> BoxFuture<'static, Result<Bytes, StatusCode>> + Send + Sync,
 >;
 
+/// The public keys that a target lists for one protocol. Each version has one for each suite.
+pub struct ListedKeys {
+    /// The version that clients are to use.
+    pub current: Vec<PublicKey>,
+    /// The version that will follow, once it has been made. It is accepted already.
+    pub next: Vec<PublicKey>,
+    /// For how many seconds clients may keep the list.
+    pub max_age: u64,
+}
+
 /// The wrapped keys of a fleet, by name, as one of its machines can use them.
 pub trait Fleet: Send + Sync {
     /// Returns a TLS key, which signs here or at a machine that holds it.
@@ -59,9 +69,8 @@ pub trait Fleet: Send + Sync {
         listener: SeedListener,
     ) -> BoxFuture<'static, Result<(), ProviderError>>;
 
-    /// Returns the public halves of an ODoH key for one protocol, one a suite, and for how many
-    /// seconds clients may keep them.
-    fn oblivious_keys(&self, key: &str, protocol: Protocol) -> Option<(Vec<PublicKey>, u64)>;
+    /// Returns the public halves of an ODoH key for one protocol.
+    fn oblivious_keys(&self, key: &str, protocol: Protocol) -> Option<ListedKeys>;
 
     /// Returns the sealed answer to a sealed query, from here or from a machine that holds the
     /// key.

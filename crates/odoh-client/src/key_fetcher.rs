@@ -9,14 +9,18 @@ use futures_util::future::BoxFuture;
 use http::header::CACHE_CONTROL;
 use http::{HeaderValue, Response, StatusCode};
 use oblique_net::media;
+use oblique_odoh::key_headers::{KEY_CHECK, NamedKey, next_key};
 use oblique_odoh::{PublicKey, Suite};
 use oblique_upstream::{
     Connection, Connector, Dialer, Error, HttpConnection, Pool, ServerUrl, TlsOptions, Tunnel,
 };
+use oblique_wire::{Answer, Question};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
-use crate::key_trust::{Basis, Evidence, KeyList, KeyTrust, Outcome, Purpose, Refusal, Request};
+use crate::key_trust::{
+    Basis, Evidence, KeyList, KeyTrust, Lookup, Outcome, Purpose, Refusal, Request,
+};
 use crate::messages::key_list_request;
 use crate::{Cause, Hop, Path, RouteError};
 
@@ -44,11 +48,21 @@ pub enum KeySource {
 
 /// Looks up one target's HTTPS record under DNSSEC.
 pub trait KeyRecords: Debug + Send + Sync {
-    /// Answers [`Request::SignedRecord`] within a few seconds.
-    fn look_up(&self, is_second: bool) -> BoxFuture<'_, Evidence<PublicKey>>;
+    /// Answers [`Request::SignedRecord`] within a few seconds. `own` asks over the route that wants
+    /// to know.
+    fn look_up(&self, own: Arc<dyn Carrier>, lookup: Lookup) -> BoxFuture<'_, Evidence<PublicKey>>;
 
     /// Returns the suites of the keys in the latest validated record, whichever route or run it was found on.
     fn known_suites(&self) -> Vec<Suite>;
+}
+
+/// Carries the questions of a [`KeyRecords`], while a route may have no key for other questions.
+pub trait Carrier: Send + Sync {
+    /// Returns the route's proxy and target.
+    fn path(&self) -> &Path;
+
+    /// Asks with the key at hand. It never waits for a check, which could be the one that is asking.
+    fn carry<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Result<Answer, RouteError>>;
 }
 
 /// How a check ended, and the error to give to queries if it found no key.
@@ -96,7 +110,8 @@ impl KeyFetcher {
     ) -> Result<(PublicKey, Basis), RouteError> {
         let trust = Mutex::new(self.new_trust(path, Instant::now()));
         let is_started = trust.lock().start_check(Instant::now());
-        if is_started && let Some(error) = self.run_check(&trust, path, first_hop).await.error {
+        if is_started && let Some(error) = self.run_check(&trust, path, first_hop, None).await.error
+        {
             return Err(error);
         }
         let trust = trust.into_inner();
@@ -111,7 +126,21 @@ impl KeyFetcher {
             return KeyTrust::pinned(Arc::new(key.clone()), now);
         }
         let may_fetch_directly = self.source == KeySource::ProxyOrDirect || self.skips_proxy(path);
-        KeyTrust::new(may_fetch_directly, now)
+        KeyTrust::new(may_fetch_directly, rand::random, now)
+    }
+
+    /// Names `key` for the proxy to check.
+    pub(crate) fn name(&self, key: &PublicKey) -> HeaderValue {
+        NamedKey::new(key, self.suite).to_header()
+    }
+
+    /// Returns the copy that a proxy has sent back with its refusal of a key.
+    pub(crate) fn copy_in_refusal(
+        &self,
+        path: &Path,
+        response: &Response<Bytes>,
+    ) -> Option<KeyList<Arc<PublicKey>>> {
+        read_list(path, response).ok().map(|list| self.usable(list))
     }
 
     /// Answers the requests of a check that has been started, until it ends.
@@ -120,21 +149,27 @@ impl KeyFetcher {
         trust: &Mutex<KeyTrust<Arc<PublicKey>>>,
         path: &Path,
         first_hop: &Pool<HttpConnection>,
+        carrier: Option<Arc<dyn Carrier>>,
     ) -> Checked {
         let deadline = Instant::now() + CHECK_TIMEOUT;
         let mut last_error = None;
         let outcome = loop {
             if self.was_signed() {
-                trust.lock().handle_signed_before();
+                trust.lock().handle_signed_before(Instant::now());
             }
             let Some(request) = trust.lock().request() else { break Outcome::Unchanged };
-            let gathered = timeout_at(deadline, self.gather(request, path, first_hop)).await;
+            let gathered =
+                timeout_at(deadline, self.gather(request, path, first_hop, &carrier)).await;
             let gathered = gathered.unwrap_or_else(|_| Err(path.timed_out(first_hop)));
             let evidence = gathered.unwrap_or_else(|error| {
                 last_error = Some(error);
                 Evidence::Unavailable
             });
-            let evidence = self.usable(evidence);
+            let evidence = match evidence {
+                Evidence::Listed(list) => Evidence::Listed(self.usable(list)),
+                Evidence::Absent => Evidence::Absent,
+                Evidence::Unavailable => Evidence::Unavailable,
+            };
             if let Some(outcome) = trust.lock().handle_evidence(evidence, Instant::now()) {
                 break outcome;
             }
@@ -156,10 +191,11 @@ impl KeyFetcher {
         request: Request,
         path: &Path,
         first_hop: &Pool<HttpConnection>,
+        carrier: &Option<Arc<dyn Carrier>>,
     ) -> Result<Evidence<PublicKey>, RouteError> {
         self.check_pinned(path)?;
         match request {
-            Request::SignedRecord { is_second } => Ok(self.look_up_record(is_second).await),
+            Request::SignedRecord(lookup) => Ok(self.look_up_record(carrier.clone(), lookup).await),
             Request::SharedCopy { .. } if self.skips_proxy(path) || path.has_fixed_relay() => {
                 Ok(Evidence::Absent)
             }
@@ -181,9 +217,15 @@ impl KeyFetcher {
     }
 
     /// A record with no key of the wanted suite says no more about that suite than no record does.
-    async fn look_up_record(&self, is_second: bool) -> Evidence<PublicKey> {
-        let Some(records) = &self.records else { return Evidence::Absent };
-        match records.look_up(is_second).await {
+    async fn look_up_record(
+        &self,
+        carrier: Option<Arc<dyn Carrier>>,
+        lookup: Lookup,
+    ) -> Evidence<PublicKey> {
+        let Some((records, carrier)) = self.records.as_ref().zip(carrier) else {
+            return Evidence::Absent;
+        };
+        match records.look_up(carrier, lookup).await {
             Evidence::Listed(list) if !list.keys.iter().any(|key| self.accepts(key.suite())) => {
                 Evidence::Absent
             }
@@ -205,7 +247,9 @@ impl KeyFetcher {
             connection.send(request, MAX_LIST_BYTES).await
         });
         let response = asking.await.map_err(|error| path.blame(Hop::Proxy, error))?;
-        let Err(error) = path.check_status(&response) else { return read_list(path, &response) };
+        let Err(error) = path.check_status(&response) else {
+            return read_list(path, &response).map(Evidence::Listed);
+        };
         let keeps_no_copy = match (error.hop, &error.cause) {
             (Hop::Proxy, Cause::Status(400 | 405 | 415 | 501)) => true,
             // Our proxy explains every reply, so this is a relay that routes only POST.
@@ -242,18 +286,17 @@ impl KeyFetcher {
         if response.status() != StatusCode::OK {
             return Err(path.blame(Hop::Target, Cause::Status(response.status().as_u16())));
         }
-        read_list(path, &response)
+        read_list(path, &response).map(Evidence::Listed)
     }
 
     /// Keeps the keys of the wanted suite, in a form that queries can share.
-    fn usable(&self, evidence: Evidence<PublicKey>) -> Evidence<Arc<PublicKey>> {
-        match evidence {
-            Evidence::Listed(KeyList { keys, lifetime }) => {
-                let accepted = keys.into_iter().filter(|key| self.accepts(key.suite()));
-                Evidence::Listed(KeyList { keys: accepted.map(Arc::new).collect(), lifetime })
-            }
-            Evidence::Absent => Evidence::Absent,
-            Evidence::Unavailable => Evidence::Unavailable,
+    fn usable(&self, list: KeyList<PublicKey>) -> KeyList<Arc<PublicKey>> {
+        let usable = |key: PublicKey| self.accepts(key.suite()).then(|| Arc::new(key));
+        KeyList {
+            keys: list.keys.into_iter().filter_map(usable).collect(),
+            next: list.next.and_then(usable),
+            lifetime: list.lifetime,
+            is_enforced: list.is_enforced,
         }
     }
 
@@ -271,11 +314,12 @@ impl KeyFetcher {
     }
 }
 
-fn read_list(path: &Path, response: &Response<Bytes>) -> Result<Evidence<PublicKey>, RouteError> {
+fn read_list(path: &Path, response: &Response<Bytes>) -> Result<KeyList<PublicKey>, RouteError> {
     let keys = path.protocol().parse_keys(response.body());
     let keys = keys.map_err(|error| path.blame(Hop::Target, error))?;
     let lifetime = media::max_age(response.headers()).map_or(DEFAULT_LIFETIME, Duration::from_secs);
-    Ok(Evidence::Listed(KeyList { keys, lifetime }))
+    let next = next_key(path.protocol(), response.headers());
+    Ok(KeyList { keys, lifetime, next, is_enforced: response.headers().contains_key(KEY_CHECK) })
 }
 
 const MAX_LIST_BYTES: usize = 16 * 1024;

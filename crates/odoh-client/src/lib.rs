@@ -15,6 +15,6 @@ mod path;
 mod route;
 
 pub use error::{Cause, Hop, RouteError};
-pub use key_fetcher::{KeyFetcher, KeyRecords, KeySource};
+pub use key_fetcher::{Carrier, KeyFetcher, KeyRecords, KeySource};
 pub use path::Path;
 pub use route::{Route, Timings};

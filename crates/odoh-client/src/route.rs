@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
+use http::StatusCode;
 use oblique_odoh::PublicKey;
+use oblique_odoh::key_headers::KEY_CHECK;
 use oblique_service::Throttle;
 use oblique_upstream::{Error, HttpConnection, Pool};
 use oblique_wire::{Answer, QueryStyle, Question};
@@ -14,7 +16,7 @@ use tokio::time::Instant;
 
 use crate::key_fetcher::Checked;
 use crate::key_trust::{Basis, KeyTrust, Outcome, Purpose, Refusal};
-use crate::{Cause, Hop, KeyFetcher, Path, RouteError, metrics};
+use crate::{Carrier, Cause, Hop, KeyFetcher, Path, RouteError, metrics};
 
 /// A proxy, a target, and the target's key as learnt through that proxy. Clones share everything.
 #[derive(Clone)]
@@ -100,6 +102,7 @@ impl Route {
             };
             if let Some(check) = check
                 && let Some(error) = check.await
+                && !self.has_key()
             {
                 return Err(error);
             }
@@ -107,32 +110,18 @@ impl Route {
         Err(self.path().blame(Hop::Target, Cause::StaleKey))
     }
 
-    /// Like [`Self::key`], but first finishes every check that is due.
-    pub async fn settled_key(&self) -> Result<Arc<PublicKey>, RouteError> {
-        // The first check finds a key, and the second can then use it to look for a signed one.
-        for _ in 0..2 {
-            self.key().await?;
-            let check = self.0.latest_check.lock().clone();
-            if let Some(check) = check {
-                check.await;
-            }
-        }
-        self.key().await
-    }
-
     /// Returns why its key is trusted, if it has one now.
     pub fn key_basis(&self) -> Option<Basis> {
         self.0.trust.lock().basis(Instant::now())
     }
 
-    /// Whether it has a key now for queries with that purpose.
-    pub fn has_key_for(&self, purpose: Purpose) -> bool {
-        self.0.trust.lock().key_for(purpose, Instant::now()).is_some()
+    /// Whether it has a key for queries now.
+    pub fn has_key(&self) -> bool {
+        self.key_basis().is_some()
     }
 
-    /// Asks a question of a check in progress, with the key at hand. It never waits for a check,
-    /// which could be the very one that is asking.
-    pub async fn ask_during_check(
+    /// Asks with the key at hand, and never waits for a check.
+    pub async fn ask_now(
         &self,
         question: &Question,
         purpose: Purpose,
@@ -151,28 +140,38 @@ impl Route {
     pub fn reset(&self, slept: Duration) {
         self.pool().reset();
         let mut trust = self.0.trust.lock();
-        trust.handle_network_change();
+        trust.handle_network_change(Instant::now());
         trust.handle_sleep(slept, Instant::now());
     }
 
     async fn exchange(
         &self,
-        key: &PublicKey,
+        key: &Arc<PublicKey>,
         question: &Question,
     ) -> Result<(Answer, Timings), RouteError> {
         let path = self.path();
         let query = &question.to_query(QueryStyle::BARE);
+        let is_enforced = self.0.trust.lock().is_enforced();
+        let name = &is_enforced.then(|| self.0.fetcher.name(key));
         // Each try is sealed afresh, so that no two requests can be matched.
         let sending = self.pool().run(|connection| async move {
             let started = Instant::now();
             let (sealed, opener) = path.seal(key, query).map_err(Error::protocol)?;
             let seal = started.elapsed();
-            let response = connection.send(path.request(sealed.into()), Path::MAX_REPLY).await?;
+            let mut request = path.request(sealed.into());
+            request.headers_mut().extend(name.clone().map(|name| (KEY_CHECK, name)));
+            let response = connection.send(request, Path::MAX_REPLY).await?;
             let exchange = started.elapsed() - seal;
             Ok((response, opener, Timings { seal, exchange, ..Timings::default() }))
         });
         let sent = sending.await.map_err(|error| path.blame(Hop::Proxy, error));
         let (response, opener, mut timings) = sent?;
+        if response.status() == StatusCode::CONFLICT && response.headers().contains_key(KEY_CHECK) {
+            if let Some(copy) = self.0.fetcher.copy_in_refusal(path, &response) {
+                self.0.trust.lock().handle_new_copy(key, copy, Instant::now());
+            }
+            return Err(path.blame(Hop::Target, Cause::StaleKey));
+        }
         let sealed = path.sealed_answer(response).map_err(|error| match error.cause {
             Cause::Status(413) if key.suite().is_post_quantum() => {
                 RouteError { cause: Cause::PostQuantumTooLarge, ..error }
@@ -191,8 +190,9 @@ impl Route {
     fn spawn_check(&self) -> SharedCheck {
         let route = self.clone();
         let task = tokio::spawn(async move {
-            let checked =
-                route.0.fetcher.run_check(&route.0.trust, route.path(), route.pool()).await;
+            let Inner { fetcher, trust, path, first_hop, .. } = &*route.0;
+            let carrier = Arc::new(route.clone());
+            let checked = fetcher.run_check(trust, path, first_hop, Some(carrier)).await;
             route.report(&checked);
             checked.error
         });
@@ -212,5 +212,15 @@ impl Route {
             (_, Some(error)) if self.0.warning.is_due() => tracing::warn!("refused a key: {error}"),
             _ => {}
         }
+    }
+}
+
+impl Carrier for Route {
+    fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    fn carry<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Result<Answer, RouteError>> {
+        Box::pin(self.ask_now(question, Purpose::KeyRecord))
     }
 }

@@ -10,6 +10,7 @@ mod error;
 mod family;
 mod framing;
 mod key;
+pub mod key_headers;
 mod key_list;
 mod ohttp_key_list;
 mod padding;

@@ -29,10 +29,10 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{Response, StatusCode};
 use oblique_credentials::{
-    AnswerFn, Fleet, FleetContext, FleetSettings, KeyHolder, KeyNames, ProviderError, SeedListener,
-    WrappedTlsKey,
+    AnswerFn, Fleet, FleetContext, FleetSettings, KeyHolder, KeyNames, ListedKeys, ProviderError,
+    SeedListener, WrappedTlsKey,
 };
-use oblique_odoh::{Protocol, PublicKey};
+use oblique_odoh::Protocol;
 use oblique_server::Client;
 use oblique_service::{Shutdown, Status, Throttle};
 use oblique_traces as trace;
@@ -210,10 +210,17 @@ impl Fleet for Agent {
         Box::pin(async move { Ok(self.start_following_seeds(key, listener).await?) })
     }
 
-    fn oblivious_keys(&self, key: &str, protocol: Protocol) -> Option<(Vec<PublicKey>, u64)> {
+    fn oblivious_keys(&self, key: &str, protocol: Protocol) -> Option<ListedKeys> {
         let view = &self.state.load().view;
-        let public_keys = view.keys.get(key)?.current()?.oblivious_keys(protocol)?;
-        Some((public_keys, view.manifest.keys.get(key)?.client_max_age()))
+        let record = view.keys.get(key)?;
+        Some(ListedKeys {
+            current: record.current()?.oblivious_keys(protocol)?,
+            next: record
+                .pending()
+                .and_then(|next| next.oblivious_keys(protocol))
+                .unwrap_or_default(),
+            max_age: view.manifest.keys.get(key)?.client_max_age(),
+        })
     }
 
     fn answer_sealed<'a>(

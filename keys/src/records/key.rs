@@ -29,7 +29,7 @@ pub struct Version {
     pub kind: Kind,
     /// The Unix time at which it was made.
     pub created: u64,
-    /// When clients were first given it. It is `None` while it waits for the holders to have it.
+    /// When clients were first given it. It is `None` while it waits for its time and its holders.
     pub published: Option<u64>,
     /// An ODoH key list of every suite, a SubjectPublicKeyInfo, or a seed's hash.
     pub(crate) public: Blob,
@@ -57,7 +57,7 @@ impl Version {
 /// The next thing to do to a key that rotates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub(crate) enum RotationStep {
-    /// Make a version, which holders open but clients are not yet given.
+    /// Make a version, which holders open and clients do not yet use.
     Add,
     /// Give it to clients, since every live holder has it.
     Publish,
@@ -82,6 +82,11 @@ impl KeyRecord {
     /// Returns the version that clients are given.
     pub fn current(&self) -> Option<&Version> {
         self.versions.iter().find(|version| version.published.is_some())
+    }
+
+    /// Returns the version that is to follow the current one, if it has been made.
+    pub(crate) fn pending(&self) -> Option<&Version> {
+        self.versions.first().filter(|newest| newest.published.is_none())
     }
 
     /// Returns whether that is the id of the current version.
@@ -139,7 +144,22 @@ impl KeyRecord {
 
     /// Returns the Unix time at which the current version is due to be replaced.
     pub(crate) fn due_at(&self, schedule: Option<Schedule>) -> Option<u64> {
-        Some(self.current()?.published?.saturating_add(schedule?.every))
+        let schedule = schedule?;
+        let due = self.current()?.published?.saturating_add(schedule.every);
+        // A version that was made late still gets its whole notice, unless it has missed that time
+        // altogether, and so has no clients left to warn.
+        let notice = self.notice(schedule);
+        let made = self.pending().map(|next| next.created);
+        let made = made.filter(|made| *made < due.saturating_add(notice));
+        Some(made.map_or(due, |made| due.max(made.saturating_add(notice))))
+    }
+
+    /// Returns for how many seconds a version is announced before it takes over.
+    fn notice(&self, schedule: Schedule) -> u64 {
+        match self.purpose {
+            Purpose::Odoh => schedule.rotation().notice(),
+            _ => 0,
+        }
     }
 
     /// Returns the step of rotation that is due, if one is.
@@ -149,15 +169,15 @@ impl KeyRecord {
         now: u64,
         all_holders_have: impl Fn(&str) -> bool,
     ) -> Option<RotationStep> {
-        let newest = self.versions.first()?;
-        let is_pending = newest.published.is_none();
-        if is_pending && all_holders_have(&newest.id) {
+        let due = self.due_at(Some(schedule)).unwrap_or(0);
+        let ready = self.pending().filter(|_| now >= due);
+        if ready.is_some_and(|next| all_holders_have(&next.id)) {
             Some(RotationStep::Publish)
-        } else if is_pending && now >= newest.created.saturating_add(schedule.deadline) {
+        } else if ready.is_some_and(|next| now >= next.created.saturating_add(schedule.deadline)) {
             Some(RotationStep::PublishLate)
         } else if self.unexpired(Some(schedule), now).len() < self.versions.len() {
             Some(RotationStep::Erase)
-        } else if !is_pending && now >= self.due_at(Some(schedule))? {
+        } else if self.pending().is_none() && now >= due.saturating_sub(self.notice(schedule)) {
             Some(RotationStep::Add)
         } else {
             None
@@ -195,7 +215,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_version_is_added_then_published_and_the_old_one_erased() {
+    fn a_version_is_announced_then_published_and_the_old_one_erased() {
         let schedule = Schedule { every: 100, overlap: 20, deadline: 5 };
         let grant = Grant {
             purpose: Purpose::Odoh,
@@ -210,16 +230,24 @@ mod tests {
 
         let mut record = KeyRecord::new("k", &grant);
         record.add(&seed(), &policy_key, 0).unwrap().published = Some(0);
-        assert_eq!(step(&record, 99, true), None);
-        assert_eq!(step(&record, 100, true), Some(RotationStep::Add));
+        assert_eq!(step(&record, 79, true), None);
+        assert_eq!(step(&record, 80, true), Some(RotationStep::Add));
+        for (made, published) in [(80, 100), (119, 139), (120, 100)] {
+            let mut record = record.clone();
+            record.add(&seed(), &policy_key, made).unwrap();
+            assert_eq!(record.due_at(Some(schedule)), Some(published));
+        }
 
-        record.add(&seed(), &policy_key, 100).unwrap();
+        record.add(&seed(), &policy_key, 80).unwrap();
         assert_eq!(record.current().unwrap().created, 0);
         let unexpired = record.unexpired(Some(schedule), u64::MAX);
         assert_eq!(unexpired.len(), 2, "with nobody rotating, nothing expires");
-        assert_eq!(step(&record, 104, false), None);
-        assert_eq!(step(&record, 101, true), Some(RotationStep::Publish));
-        assert_eq!(step(&record, 105, false), Some(RotationStep::PublishLate));
+        assert_eq!(step(&record, 99, true), None);
+        assert_eq!(step(&record, 100, true), Some(RotationStep::Publish));
+        assert_eq!(step(&record, 100, false), Some(RotationStep::PublishLate));
+        record.versions[0].created = 130;
+        assert_eq!(step(&record, 134, false), None);
+        assert_eq!(step(&record, 135, false), Some(RotationStep::PublishLate));
 
         record.versions[0].published = Some(101);
         assert_eq!(step(&record, 120, true), None);

@@ -126,7 +126,7 @@ impl Grant {
 
     /// Returns for how many seconds clients may keep the key.
     pub(crate) fn client_max_age(&self) -> u64 {
-        Rotation::client_max_age(self.rotation.map(|plan| Duration::from_secs(plan.overlap)))
+        Rotation::client_max_age(self.rotation.map(Schedule::rotation))
     }
 }
 
@@ -151,6 +151,13 @@ impl Schedule {
             every: rotation.every.as_secs(),
             overlap: rotation.overlap.as_secs(),
             deadline: deadline.as_secs(),
+        }
+    }
+
+    pub(crate) fn rotation(self) -> Rotation {
+        Rotation {
+            every: Duration::from_secs(self.every),
+            overlap: Duration::from_secs(self.overlap),
         }
     }
 }

@@ -2,13 +2,17 @@
 //! the key that each uses.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
 use oblique_net::Bucket;
+use oblique_odoh::PublicKey;
+use oblique_odoh::key_headers::NamedKey;
 use oblique_upstream::Error;
+use parking_lot::RwLock;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -19,19 +23,26 @@ use crate::response::Refusal;
 pub(crate) struct KeyLists {
     /// The lock is held while fetching, so that one fetch serves all who wait.
     copies: Mutex<HashMap<String, SharedCopy>>,
+    /// What queries are checked against, so that they wait for no fetch. An entry outlives its copy,
+    /// since it is the same for all clients however old it is.
+    choices: RwLock<HashMap<String, Arc<[NamedKey]>>>,
     /// How often a list has been reported stale.
     reports: AtomicU64,
 }
 
 /// A key list, and for how long it may be kept.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct KeyList {
     pub(crate) bytes: Bytes,
     pub(crate) lifetime: Duration,
+    /// The key that the target has announced as the one to follow.
+    pub(crate) next: Option<PublicKey>,
+    /// The keys that stubs take from it.
+    pub(crate) choices: Arc<[NamedKey]>,
 }
 
 struct SharedCopy {
-    list: Result<Bytes, Refusal>,
+    list: Result<KeyList, Refusal>,
     expiry: Instant,
     reports_seen: u64,
     /// However often it is reported stale, a target gets few chances to swap its key.
@@ -42,6 +53,11 @@ impl KeyLists {
     /// Notes that the target refused a key, or that a client saw another one.
     pub(crate) fn report_stale(&self) {
         self.reports.fetch_add(1, Relaxed);
+    }
+
+    /// Returns whether `key` is what stubs take from the latest list at `path`.
+    pub(crate) fn is_current(&self, path: &str, key: &NamedKey) -> bool {
+        self.choices.read().get(path).is_some_and(|choices| choices.contains(key))
     }
 
     /// Returns the copy of the list at `path`, after awaiting `fetch` if a new one is due.
@@ -61,16 +77,19 @@ impl KeyLists {
             copy.reports_seen = self.reports.load(Relaxed);
             let fetched = fetch.await;
             let lifetime = match &fetched {
-                Ok(list) => list.lifetime.clamp(MIN_LIFETIME, MAX_LIFETIME),
+                Ok(list) => {
+                    self.choices.write().insert(path.to_owned(), list.choices.clone());
+                    list.lifetime.clamp(MIN_LIFETIME, MAX_LIFETIME)
+                }
                 // A failure must not clear a live copy, or failing would be a way to swap keys.
                 Err(_) if is_live => return fetched,
                 Err(_) => RETRY_AFTER,
             };
-            copy.list = fetched.map(|list| list.bytes);
+            copy.list = fetched;
             copy.expiry = Instant::now() + lifetime;
         }
         let lifetime = copy.expiry.saturating_duration_since(Instant::now());
-        Ok(KeyList { bytes: copy.list.clone()?, lifetime })
+        Ok(KeyList { lifetime, ..copy.list.clone()? })
     }
 }
 
@@ -97,7 +116,11 @@ mod tests {
 
     /// Returns the copy, where a fetch would give the one-byte list `version`.
     async fn get(lists: &KeyLists, version: u8, seconds: u64) -> (u8, u64) {
-        let list = KeyList { bytes: vec![version].into(), lifetime: Duration::from_secs(seconds) };
+        let list = KeyList {
+            bytes: vec![version].into(),
+            lifetime: Duration::from_secs(seconds),
+            ..KeyList::default()
+        };
         let copy = lists.get("/keys", async { Ok(list) }).await.unwrap();
         (copy.bytes[0], copy.lifetime.as_secs())
     }

@@ -22,6 +22,7 @@ use crate::config::TargetsTable;
 use crate::destination::Authority;
 use crate::metrics;
 use crate::response::Refusal;
+pub(crate) use key_lists::KeyList;
 pub(crate) use target::Target;
 use target::TargetSettings;
 

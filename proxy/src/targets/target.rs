@@ -9,6 +9,7 @@ use bytes::Bytes;
 use http::uri::PathAndQuery;
 use http::{Request, Response, StatusCode, Uri};
 use oblique_net::{Bucket, Stream, media};
+use oblique_odoh::key_headers::{NamedKey, next_key};
 use oblique_odoh::{Protocol, Suite};
 use oblique_odoh_client::messages::key_list_request;
 use oblique_server::InFlight;
@@ -124,6 +125,21 @@ impl Target {
         self.key_lists.get(&path, self.fetch_key_list(protocol, &path)).await
     }
 
+    /// Returns the shared copy, if `key` is not the one that stubs take from it.
+    pub(crate) async fn copy_without(
+        &self,
+        protocol: Protocol,
+        key: &NamedKey,
+    ) -> Result<Option<KeyList>, Refusal> {
+        let suite = key.suite.unwrap_or(Suite::MANDATORY);
+        if self.key_lists.is_current(&protocol.key_list_path(suite), key) {
+            return Ok(None);
+        }
+        // This proxy may have no copy yet, or an expired one. The box keeps a query's future small.
+        let copy = Box::pin(self.key_list(protocol, suite)).await?;
+        Ok(Some(copy).filter(|copy| !copy.choices.contains(key)))
+    }
+
     /// Returns whether it has served a key list of either protocol, now or lately.
     pub(crate) async fn has_key_list(&self) -> bool {
         for protocol in Protocol::ALL {
@@ -157,7 +173,10 @@ impl Target {
                 "the target serves no such key list",
             ));
         }
+        let keys = protocol.parse_keys(response.body()).unwrap_or_default();
         Ok(KeyList {
+            next: next_key(protocol, response.headers()),
+            choices: NamedKey::choices_in(&keys).into(),
             // It is copied, since the body is part of a much larger read buffer.
             bytes: Bytes::copy_from_slice(response.body()),
             lifetime: Duration::from_secs(media::max_age(response.headers()).unwrap_or(u64::MAX)),

@@ -6,7 +6,9 @@ use arc_swap::ArcSwap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::StatusCode;
-use oblique_credentials::{ActiveCredentials, CredentialsError, Fleet, KeyRing};
+use oblique_credentials::{
+    ActiveCredentials, CredentialsError, Fleet, KeyRing, ListedKeys, SeedListener,
+};
 use oblique_odoh::{AnswerSealer, KeyFamily, Protocol, Suite};
 use oblique_server::{Client, Doh};
 use oblique_service::{Failure, Shutdown};
@@ -39,12 +41,16 @@ pub(crate) struct Keys {
 enum Key {
     Own {
         /// The published version comes first, and then those that are still accepted.
-        versions: Arc<ArcSwap<Vec<KeyFamily>>>,
+        versions: Families,
+        /// The version that will follow, if it has been made.
+        next: Families,
         /// For how many seconds clients may keep the published version.
         max_age: u64,
     },
     Wrapped(Arc<dyn Fleet>, String),
 }
+
+type Families = Arc<ArcSwap<Vec<KeyFamily>>>;
 
 impl KeyPlan {
     pub(crate) fn load(config: &Config) -> Result<Self, Failure> {
@@ -96,13 +102,20 @@ impl KeySource {
                 return Ok(Key::Wrapped(fleet, name));
             }
         };
-        let versions = Arc::<ArcSwap<Vec<KeyFamily>>>::default();
-        let key = Key::Own { versions: versions.clone(), max_age: ring.max_age() };
-        let derive_keys = Box::new(move |seeds: &[Seed]| {
-            let derived = seeds.iter().filter_map(|seed| KeyFamily::derive(seed).ok());
-            versions.store(Arc::new(derived.collect()));
-        });
-        credentials.keep_rotating(ring, derive_keys, shutdown)?;
+        let (versions, next) = (Families::default(), Families::default());
+        let key =
+            Key::Own { versions: versions.clone(), next: next.clone(), max_age: ring.max_age() };
+        let deriving = |families: Families| -> SeedListener {
+            Box::new(move |seeds: &[Seed]| {
+                let derived = seeds.iter().filter_map(|seed| KeyFamily::derive(seed).ok());
+                families.store(Arc::new(derived.collect()));
+            })
+        };
+        credentials.keep_rotating(
+            ring.giving_notice(deriving(next)),
+            deriving(versions),
+            shutdown,
+        )?;
         Ok(key)
     }
 }
@@ -110,15 +123,15 @@ impl KeySource {
 impl Keys {
     /// Returns whether queries of that protocol are taken.
     pub(crate) fn serve(&self, protocol: Protocol) -> bool {
-        protocol == Protocol::Odoh || self.has_gateway
+        !protocol.uses_gateway() || self.has_gateway
     }
 
     fn log_pinned(&self) {
         let Some(pinned) = &self.pinned else { return };
         for protocol in Protocol::ALL.into_iter().filter(|protocol| self.serve(*protocol)) {
             for suite in [Suite::MANDATORY, Suite::POST_QUANTUM] {
-                if let Some((list, _)) = pinned.list(protocol, suite) {
-                    let key = BASE64_STANDARD.encode(list);
+                if let Some(list) = pinned.list(protocol, suite) {
+                    let key = BASE64_STANDARD.encode(protocol.encode_keys(&list.current));
                     // The fields differ, so that a script which looks for one never finds the other.
                     match protocol {
                         Protocol::Odoh => {
@@ -133,15 +146,16 @@ impl Keys {
         }
     }
 
-    /// Returns the published key list for a suite, and for how many seconds clients may keep it.
-    pub(crate) fn list(&self, protocol: Protocol, suite: Suite) -> Option<(Vec<u8>, u64)> {
+    /// Returns the published keys of a suite.
+    pub(crate) fn list(&self, protocol: Protocol, suite: Suite) -> Option<ListedKeys> {
         self.rotating.list(protocol, suite)
     }
 
-    /// Returns the key list for the HTTPS record.
+    /// Returns the key list for the HTTPS record. It has the next key too, since caches of DNS would
+    /// otherwise lack that key when it takes over.
     pub(crate) fn record_list(&self, protocol: Protocol) -> Option<Vec<u8>> {
-        let (list, _) = self.list(protocol, Suite::MANDATORY)?;
-        self.serve(protocol).then_some(list)
+        let list = self.list(protocol, Suite::MANDATORY).filter(|_| self.serve(protocol))?;
+        Some(protocol.encode_keys(&[list.current, list.next].concat()))
     }
 
     /// Returns the sealed answer to a sealed query, or the status with which to refuse it.
@@ -164,15 +178,18 @@ impl Keys {
 impl Key {
     /// The list holds one key alone, because some clients refuse a list that has a suite which they
     /// lack, and others pick from it at random.
-    fn list(&self, protocol: Protocol, suite: Suite) -> Option<(Vec<u8>, u64)> {
-        let (mut keys, max_age) = match self {
-            Self::Own { versions, max_age } => {
-                (versions.load().first()?.public_keys(protocol), *max_age)
-            }
+    fn list(&self, protocol: Protocol, suite: Suite) -> Option<ListedKeys> {
+        let mut list = match self {
+            Self::Own { versions, next, max_age } => ListedKeys {
+                current: versions.load().first()?.public_keys(protocol),
+                next: next.load().iter().flat_map(|next| next.public_keys(protocol)).collect(),
+                max_age: *max_age,
+            },
             Self::Wrapped(fleet, name) => fleet.oblivious_keys(name, protocol)?,
         };
-        keys.retain(|key| key.suite() == suite);
-        Some((protocol.encode_keys(&keys), max_age))
+        list.current.retain(|key| key.suite() == suite);
+        list.next.retain(|key| key.suite() == suite);
+        Some(list)
     }
 
     async fn answer(
@@ -183,8 +200,10 @@ impl Key {
         client: &Client,
     ) -> Result<Bytes, StatusCode> {
         match self {
-            Self::Own { versions, .. } => {
-                let sealer = open(&versions.load(), protocol, sealed)?;
+            Self::Own { versions, next, .. } => {
+                // A key joins `versions` before it leaves `next`, so this order cannot miss it.
+                let sealer =
+                    open(next.load().iter().chain(versions.load().iter()), protocol, sealed)?;
                 answer(doh, sealer, client).await
             }
             Self::Wrapped(fleet, name) => fleet.answer_sealed(name, protocol, sealed, client).await,
@@ -192,8 +211,8 @@ impl Key {
     }
 }
 
-fn open(
-    versions: &[KeyFamily],
+fn open<'a>(
+    versions: impl Iterator<Item = &'a KeyFamily>,
     protocol: Protocol,
     sealed: &[u8],
 ) -> Result<AnswerSealer, StatusCode> {

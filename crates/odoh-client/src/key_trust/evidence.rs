@@ -6,10 +6,7 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
     /// The keys in the target's HTTPS record, validated under DNSSEC and from no cache of ours.
-    SignedRecord {
-        /// This lookup is to confirm another, so it should take another path if there is one.
-        is_second: bool,
-    },
+    SignedRecord(Lookup),
     /// The copy of the target's key list that the proxy shares among all its clients.
     SharedCopy {
         /// The copy disagreed with other evidence, so the proxy should refresh it.
@@ -19,6 +16,15 @@ pub enum Request {
     ListThroughTunnel,
     /// The target's key list, over a direct connection that shows it our address.
     ListDirectly,
+}
+
+/// How a signed record is to be looked up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lookup {
+    /// It is to confirm another, so it should take another path if there is one.
+    pub is_second: bool,
+    /// No reply of the target has prompted it, so a bootstrap server may be asked.
+    pub may_leave_route: bool,
 }
 
 /// The reply to a [`Request`].
@@ -40,6 +46,10 @@ pub struct KeyList<K> {
     pub keys: Vec<K>,
     /// For how long the source says that they are good.
     pub lifetime: Duration,
+    /// The key that it announces as the one to follow.
+    pub next: Option<K>,
+    /// The source is a proxy that refuses a query which names any key but the first.
+    pub is_enforced: bool,
 }
 
 /// What a query is for.
@@ -87,7 +97,7 @@ pub enum Outcome {
         /// The key before it had a stronger basis, which the user should be told.
         is_step_down: bool,
     },
-    /// The check only looked for a signed record. It found none, so the key in use stays.
+    /// The key on offer needed no new confirmation.
     Unchanged,
     /// No new key is trusted. One that was trusted before lasts until its grace ends.
     Refused(Refusal),

@@ -4,17 +4,23 @@
 //! its queries. A key that comes from the proxy could be the proxy's own. So these rules hold:
 //!
 //! 1. A pinned key is the only key.
-//! 2. If the proxy keeps a shared copy of the key list, only the copy's first key is used. The
-//!    target must confirm it, in its signed HTTPS record or else over our own TLS session.
-//! 3. A signed record counts only if two lookups agree.
-//! 4. Once a target has had a signed key, a weaker key carries only the question for that record,
-//!    until a validated answer gives a new key or proves that there is none.
-//! 5. A key ends at its expiry plus a grace, whether or not another was found.
+//! 2. If the proxy keeps a shared copy of the key list, only the copy's first key is used. A proxy
+//!    that can enforce this does so for each query. Any other proxy's copy is read again often.
+//! 3. The target must confirm the key, in its signed HTTPS record or else over our own TLS session.
+//!    It can confirm its next key too, so that a rotation finds every client ready.
+//! 4. An unconfirmed key carries only the question for that record, of which two lookups must agree.
+//! 5. Once a target has had a signed key, no other kind of confirmation counts, until a validated
+//!    answer proves that there is none.
+//! 6. A reading of the copy and a confirmation each end, whether or not they were renewed.
+//! 7. The target's reply to a query changes no schedule, and causes no lookup outside the route.
 //!
 //! The caller starts a *check* when one is due, and answers each [`Request`] with [`Evidence`]
 //! until there is an [`Outcome`]. The time is always an argument, and a key is anything that can
 //! be compared.
 
+mod check;
+#[cfg(test)]
+mod crowd_tests;
 mod evidence;
 #[cfg(test)]
 mod tests;
@@ -24,19 +30,25 @@ use std::time::Duration;
 use oblique_net::Bucket;
 use tokio::time::Instant;
 
-pub use evidence::{Basis, Evidence, KeyList, Outcome, Purpose, Refusal, Request};
+use check::Check;
+pub use evidence::{Basis, Evidence, KeyList, Lookup, Outcome, Purpose, Refusal, Request};
 
 /// What one client believes about one target's key, as learnt through one proxy.
 #[derive(Debug)]
 pub struct KeyTrust<K> {
     pinned: Option<K>,
     may_fetch_directly: bool,
-    trusted: Option<TrustedKey<K>>,
-    /// The basis of the latest trusted key, even if that key has ended.
+    random: fn() -> f64,
+    /// The latest reading of the proxy's copy, if it keeps one.
+    copy: Option<Offer<K>>,
+    /// Whether the proxy refuses a query that names any key but the first of its copy.
+    is_enforced: bool,
+    /// What the target last vouched for. It stays after its end, to carry the question for the record.
+    confirmed: Option<(Offer<K>, Basis)>,
+    /// The basis of the latest confirmation, even if that has been dropped.
     last_basis: Option<Basis>,
     /// The target has had a signed key, and nothing has proved since that it has none.
     is_signed: bool,
-    /// When to look for a signed record again, while the target is not known to have one.
     record_due: Instant,
     record_retry: Duration,
     check: Option<Check<K>>,
@@ -46,49 +58,26 @@ pub struct KeyTrust<K> {
     rejections: Bucket,
 }
 
+/// The keys that one source has given, and for how long that counts.
 #[derive(Debug)]
-struct TrustedKey<K> {
+struct Offer<K> {
     key: K,
-    basis: Basis,
+    next: Option<K>,
     refresh_at: Instant,
-    /// Its expiry plus the grace.
     ends_at: Instant,
-}
-
-/// A check in progress.
-#[derive(Debug)]
-struct Check<K> {
-    step: Step<K>,
-    /// A rotation can fall between two requests, so the first disagreement only starts over.
-    is_recheck: bool,
-    /// An unsigned key of a signed target, which may carry the question for the record.
-    provisional: Option<K>,
-}
-
-/// What a check is waiting for, with what it has learnt so far.
-#[derive(Clone, Debug)]
-enum Step<K> {
-    FirstLookup,
-    SecondLookup { first: KeyList<K> },
-    CopyOfSignedKey { first: KeyList<K>, second: KeyList<K> },
-    CopyOfUnsignedKey,
-    Tunnel { key: K, lifetime: Duration },
-    Direct,
-}
-
-enum Next<K> {
-    Step(Step<K>),
-    End(Outcome),
 }
 
 impl<K: Clone + PartialEq> KeyTrust<K> {
     /// Trusts no key yet. With `may_fetch_directly`, the target itself is asked for its key when
-    /// the proxy keeps no copy.
-    pub fn new(may_fetch_directly: bool, now: Instant) -> Self {
+    /// the proxy keeps no copy. `random` gives numbers from 0 to 1, which keep clients out of step.
+    pub fn new(may_fetch_directly: bool, random: fn() -> f64, now: Instant) -> Self {
         Self {
             pinned: None,
             may_fetch_directly,
-            trusted: None,
+            random,
+            copy: None,
+            is_enforced: false,
+            confirmed: None,
             last_basis: None,
             is_signed: false,
             record_due: now,
@@ -101,74 +90,28 @@ impl<K: Clone + PartialEq> KeyTrust<K> {
 
     /// Trusts `key` for ever, and no other.
     pub fn pinned(key: K, now: Instant) -> Self {
-        Self { pinned: Some(key), ..Self::new(false, now) }
+        Self { pinned: Some(key), ..Self::new(false, || 0.0, now) }
     }
 
     /// Returns the key that a query with that purpose may be sealed to.
     pub fn key_for(&self, purpose: Purpose, now: Instant) -> Option<&K> {
-        let trusted = self.pinned.as_ref().or(self.live_key(now).map(|trusted| &trusted.key));
+        let is_read = self.copy.as_ref().is_none_or(|copy| now < copy.ends_at);
+        let trusted = self.pinned.as_ref().or(self.confirmed_key(now).filter(|_| is_read));
         match purpose {
             Purpose::Query => trusted,
-            Purpose::KeyRecord => trusted.or_else(|| self.check.as_ref()?.provisional.as_ref()),
+            Purpose::KeyRecord => trusted.or_else(|| self.carrier(self.check.as_ref()?)),
         }
     }
 
     /// Returns why the key for queries is trusted, if there is one.
     pub fn basis(&self, now: Instant) -> Option<Basis> {
-        if self.pinned.is_some() {
-            return Some(Basis::Pinned);
-        }
-        self.live_key(now).map(|trusted| trusted.basis)
+        self.key_for(Purpose::Query, now)?;
+        Some(self.confirmed.as_ref().map_or(Basis::Pinned, |(_, basis)| *basis))
     }
 
-    /// Starts a check if one is due and none is running, and says whether it did.
-    pub fn start_check(&mut self, now: Instant) -> bool {
-        if self.pinned.is_some() || self.check.is_some() || now < self.paused_until {
-            return false;
-        }
-        let is_record_due = !self.is_signed && self.record_due <= now;
-        if self.has_fresh_key(now) && !is_record_due {
-            return false;
-        }
-        let wants_record = self.is_signed || is_record_due;
-        let step = if wants_record { Step::FirstLookup } else { Step::CopyOfUnsignedKey };
-        self.check = Some(Check { step, is_recheck: false, provisional: None });
-        true
-    }
-
-    /// Returns what the running check needs, or `None` if no check is running.
-    pub fn request(&self) -> Option<Request> {
-        let check = self.check.as_ref()?;
-        Some(match check.step {
-            Step::FirstLookup => Request::SignedRecord { is_second: false },
-            Step::SecondLookup { .. } => Request::SignedRecord { is_second: true },
-            Step::CopyOfSignedKey { .. } | Step::CopyOfUnsignedKey => {
-                Request::SharedCopy { is_recheck: check.is_recheck }
-            }
-            Step::Tunnel { .. } => Request::ListThroughTunnel,
-            Step::Direct => Request::ListDirectly,
-        })
-    }
-
-    /// Takes the reply to [`Self::request`], and returns the outcome if that ends the check.
-    pub fn handle_evidence(&mut self, evidence: Evidence<K>, now: Instant) -> Option<Outcome> {
-        let mut check = self.check.take()?;
-        let evidence = match evidence {
-            Evidence::Listed(list) if list.keys.is_empty() => Evidence::Unavailable,
-            evidence => evidence,
-        };
-        match self.advance(&mut check, evidence, now) {
-            Next::Step(step) => {
-                self.check = Some(Check { step, ..check });
-                None
-            }
-            Next::End(outcome) => {
-                if let Outcome::Refused(refusal) = outcome {
-                    self.paused_until = now + self.pause_after(refusal, now);
-                }
-                Some(outcome)
-            }
-        }
+    /// Whether each query should name its key, for the proxy to compare with its copy.
+    pub fn is_enforced(&self) -> bool {
+        self.is_enforced
     }
 
     /// Takes the news that the target does not know `key`, and says whether another key may be had.
@@ -177,178 +120,125 @@ impl<K: Clone + PartialEq> KeyTrust<K> {
         if self.pinned.is_some() {
             return false;
         }
-        if self.trusted.as_ref().is_none_or(|trusted| trusted.key != *key) {
+        if self.key_for(Purpose::Query, now) != Some(key) {
             return true;
         }
+        let source = match (&mut self.copy, &mut self.confirmed) {
+            (Some(copy), _) => copy,
+            (None, Some((list, Basis::Direct))) => list,
+            // With no copy, a record that the target has prompted could be made for this client.
+            _ => return false,
+        };
         let is_heeded = self.rejections.take(now);
         if is_heeded {
-            self.trusted = None;
+            source.end_by(now);
+            self.paused_until = now;
         }
         is_heeded
     }
 
-    /// Takes the news that the target has had a signed key on another route or in an earlier run.
-    pub fn handle_signed_before(&mut self) {
+    /// Takes the copy that the proxy has sent back in place of relaying a query sealed to `refused`.
+    pub fn handle_new_copy(&mut self, refused: &K, copy: KeyList<K>, now: Instant) {
+        // A late refusal must not undo a newer reading.
+        if !copy.keys.is_empty() && self.copy.as_ref().is_some_and(|old| old.key == *refused) {
+            self.read_copy(copy, now);
+            self.paused_until = now;
+        }
+    }
+
+    /// Takes the news that the target has had a signed key, on any route or in an earlier run.
+    pub fn handle_signed_before(&mut self, now: Instant) {
         self.is_signed = true;
-        self.trusted.take_if(|trusted| trusted.basis < Basis::Signed);
+        if let Some((weaker, Basis::Direct | Basis::Checked)) = &mut self.confirmed {
+            weaker.end_by(now);
+        }
     }
 
     /// Takes the news that the machine has slept, which an [`Instant`] does not count.
     pub fn handle_sleep(&mut self, slept: Duration, now: Instant) {
         let earlier = |time: Instant| now + time.duration_since(now).saturating_sub(slept);
-        if let Some(trusted) = &mut self.trusted {
-            trusted.refresh_at = earlier(trusted.refresh_at);
-            trusted.ends_at = earlier(trusted.ends_at);
+        self.record_due = earlier(self.record_due);
+        for offer in self.copy.iter_mut().chain(self.confirmed.iter_mut().map(|(offer, _)| offer)) {
+            offer.refresh_at = earlier(offer.refresh_at);
+            offer.ends_at = earlier(offer.ends_at);
         }
     }
 
     /// Drops a key that may be this client's alone, since it would link the new network to the old.
-    pub fn handle_network_change(&mut self) {
-        self.trusted.take_if(|trusted| trusted.basis == Basis::Direct);
-    }
-
-    fn advance(&mut self, check: &mut Check<K>, evidence: Evidence<K>, now: Instant) -> Next<K> {
-        use Evidence::{Absent, Listed, Unavailable};
-        match (check.step.clone(), evidence) {
-            (Step::FirstLookup, Listed(first)) => {
-                self.is_signed = true;
-                if let Some(weaker) = self.trusted.take_if(|key| key.basis < Basis::Signed) {
-                    check.provisional = (now < weaker.ends_at).then_some(weaker.key);
-                }
-                Next::Step(Step::SecondLookup { first })
+    pub fn handle_network_change(&mut self, now: Instant) {
+        match &mut self.copy {
+            Some(_) if self.is_enforced => {}
+            Some(copy) => copy.end_by(now),
+            None => {
+                self.confirmed = None;
+                self.record_due = now;
             }
-            (Step::FirstLookup, Absent) => {
-                self.is_signed = false;
-                self.record_due = now + RECORD_INTERVAL;
-                self.continue_without_record(now)
-            }
-            (Step::FirstLookup | Step::SecondLookup { .. }, Unavailable) => {
-                self.record_unavailable(check, now)
-            }
-            (Step::SecondLookup { first }, Listed(second)) => {
-                Next::Step(Step::CopyOfSignedKey { first, second })
-            }
-            (Step::SecondLookup { .. }, Absent) => self.disagree(check, Refusal::RecordVaries),
-
-            // Only ever the first key is taken. If the target could pick among several, its choice
-            // would be a tag.
-            (Step::CopyOfSignedKey { first, second }, Listed(copy)) => {
-                let key = &copy.keys[0];
-                if !first.keys.contains(key) || !second.keys.contains(key) {
-                    return self.disagree(check, Refusal::NotSigned);
-                }
-                self.trust(key.clone(), Basis::Signed, [copy.lifetime, first.lifetime], now)
-            }
-            (Step::CopyOfSignedKey { first, second }, Absent) => {
-                if first.keys[0] != second.keys[0] {
-                    return self.disagree(check, Refusal::RecordVaries);
-                }
-                self.trust(first.keys[0].clone(), Basis::Signed, [first.lifetime; 2], now)
-            }
-
-            // The lifetime is the copy's, which the target cannot vary from client to client.
-            (Step::CopyOfUnsignedKey, Listed(copy)) => {
-                Next::Step(Step::Tunnel { key: copy.keys[0].clone(), lifetime: copy.lifetime })
-            }
-            (Step::CopyOfUnsignedKey, Absent) if self.may_fetch_directly => {
-                Next::Step(Step::Direct)
-            }
-            (Step::CopyOfUnsignedKey, Absent) => Next::End(Outcome::Refused(Refusal::NoSharedCopy)),
-            (Step::Tunnel { key, lifetime }, Listed(list)) => {
-                if !list.keys.contains(&key) {
-                    return self.disagree(check, Refusal::CopyDiffers);
-                }
-                self.found_unsigned(check, key, Basis::Checked, lifetime, now)
-            }
-            (Step::Direct, Listed(list)) => {
-                self.found_unsigned(check, list.keys[0].clone(), Basis::Direct, list.lifetime, now)
-            }
-            (_, Absent | Unavailable) => Next::End(Outcome::Refused(Refusal::Unavailable)),
         }
     }
 
-    fn record_unavailable(&mut self, check: &Check<K>, now: Instant) -> Next<K> {
-        if self.is_signed {
-            // The lookup may have failed for want of any key to carry it.
-            return match check.provisional {
-                None => Next::Step(Step::CopyOfUnsignedKey),
-                Some(_) => Next::End(Outcome::Refused(Refusal::RecordUnavailable)),
-            };
-        }
-        // Without a key, the record stays due, and is looked up as soon as there is one.
-        if self.live_key(now).is_some() {
-            self.record_due = now + self.record_retry;
-            self.record_retry = RECORD_INTERVAL.min(2 * self.record_retry);
-        }
-        self.continue_without_record(now)
-    }
-
-    fn continue_without_record(&self, now: Instant) -> Next<K> {
-        if self.has_fresh_key(now) {
-            return Next::End(Outcome::Unchanged);
-        }
-        Next::Step(Step::CopyOfUnsignedKey)
-    }
-
-    fn found_unsigned(
-        &mut self,
-        check: &mut Check<K>,
-        key: K,
-        basis: Basis,
-        lifetime: Duration,
-        now: Instant,
-    ) -> Next<K> {
-        if self.is_signed {
-            check.provisional = Some(key);
-            return Next::Step(Step::FirstLookup);
-        }
-        self.trust(key, basis, [lifetime; 2], now)
-    }
-
-    fn disagree(&self, check: &mut Check<K>, refusal: Refusal) -> Next<K> {
-        if check.is_recheck {
-            return Next::End(Outcome::Refused(refusal));
-        }
-        check.is_recheck = true;
-        Next::Step(if self.is_signed { Step::FirstLookup } else { Step::CopyOfUnsignedKey })
-    }
-
-    /// A key with two sources is refreshed when the first of them expires, and expires with the
-    /// second. After a rotation, that leaves time for the slower source to catch up.
-    fn trust(&mut self, key: K, basis: Basis, lifetimes: [Duration; 2], now: Instant) -> Next<K> {
-        let [one, other] = lifetimes.map(|lifetime| lifetime.clamp(MIN_LIFETIME, MAX_LIFETIME));
-        let lifetime = one.max(other);
-        let grace = lifetime.min(MAX_GRACE);
-        let refresh_at = now + one.min(other);
-        self.trusted = Some(TrustedKey { key, basis, refresh_at, ends_at: now + lifetime + grace });
-        let is_step_down = self.last_basis.replace(basis).is_some_and(|last| last > basis);
-        Next::End(Outcome::Trusted { basis, is_step_down })
-    }
-
-    fn pause_after(&self, refusal: Refusal, now: Instant) -> Duration {
-        let is_in_a_hurry = self.live_key(now).is_none();
-        match refusal {
-            Refusal::Unavailable | Refusal::NoSharedCopy if is_in_a_hurry => SHORT_PAUSE,
-            _ => LONG_PAUSE,
+    /// Returns the key that is on offer, if the target's word for it still counts.
+    fn confirmed_key(&self, now: Instant) -> Option<&K> {
+        let (confirmed, basis) = self.confirmed.as_ref().filter(|(own, _)| now < own.ends_at)?;
+        match &self.copy {
+            Some(copy) => Some(&copy.key).filter(|key| confirmed.has(key)),
+            None => Some(&confirmed.key).filter(|_| *basis != Basis::Checked),
         }
     }
 
-    fn live_key(&self, now: Instant) -> Option<&TrustedKey<K>> {
-        self.trusted.as_ref().filter(|trusted| now < trusted.ends_at)
+    /// Only ever the first key is taken. If the target could pick among several, its choice would be
+    /// a tag. The times come from the copy too, which the target cannot vary from client to client.
+    fn read_copy(&mut self, copy: KeyList<K>, now: Instant) {
+        self.is_enforced = copy.is_enforced;
+        let mut reading = Offer::lasting(copy.keys[0].clone(), copy.next, copy.lifetime, now);
+        let lifetime = reading.refresh_at - now;
+        if copy.is_enforced {
+            reading.refresh_at +=
+                self.between(Duration::ZERO, (reading.ends_at - reading.refresh_at) / 2);
+        } else {
+            reading.refresh_at = now + self.between(UNENFORCED_READING / 6, UNENFORCED_READING / 2);
+            reading.ends_at = reading.ends_at.min(now + UNENFORCED_READING);
+        }
+
+        // A target lists its next key four lifetimes early, and tunnels are rationed. So clients
+        // spread theirs over two lifetimes.
+        let confirm_at = now + self.between(Duration::ZERO, 2 * lifetime);
+        if let Some(next) = &reading.next
+            && self.copy.as_ref().is_none_or(|old| old.next.as_ref() != Some(next))
+            && let Some((confirmed, Basis::Checked)) = &mut self.confirmed
+            && !confirmed.has(next)
+        {
+            confirmed.refresh_at = confirmed.refresh_at.min(confirm_at);
+        }
+        self.copy = Some(reading);
     }
 
-    fn has_fresh_key(&self, now: Instant) -> bool {
-        self.trusted.as_ref().is_some_and(|trusted| now < trusted.refresh_at)
+    fn between(&self, least: Duration, most: Duration) -> Duration {
+        least + (most - least).mul_f64((self.random)())
+    }
+}
+
+impl<K: PartialEq> Offer<K> {
+    /// Makes an offer that is refreshed after the lifetime that its source gives, and ends after a grace.
+    fn lasting(key: K, next: Option<K>, lifetime: Duration, now: Instant) -> Self {
+        let lifetime = lifetime.clamp(MIN_LIFETIME, MAX_LIFETIME);
+        let refresh_at = now + lifetime;
+        Self { key, next, refresh_at, ends_at: refresh_at + lifetime.min(MAX_GRACE) }
+    }
+
+    fn has(&self, key: &K) -> bool {
+        self.key == *key || self.next.as_ref() == Some(key)
+    }
+
+    fn end_by(&mut self, time: Instant) {
+        self.ends_at = self.ends_at.min(time);
     }
 }
 
 const MIN_LIFETIME: Duration = Duration::from_secs(10);
 const MAX_LIFETIME: Duration = Duration::from_secs(86_400);
 const MAX_GRACE: Duration = Duration::from_secs(300);
-const RECORD_INTERVAL: Duration = Duration::from_secs(3600);
+/// For this long at most, a client of a proxy that enforces nothing can differ from its other clients.
+const UNENFORCED_READING: Duration = Duration::from_secs(30);
 const FIRST_RECORD_RETRY: Duration = Duration::from_secs(30);
-const SHORT_PAUSE: Duration = Duration::from_millis(500);
-/// A proxy may wait this long before it refreshes its copy again.
-const LONG_PAUSE: Duration = Duration::from_secs(10);
 const REJECTIONS_AT_ONCE: f64 = 3.0;
 const REJECTIONS_PER_SECOND: f64 = 0.2;

@@ -6,22 +6,33 @@ use proptest::test_runner::RngSeed;
 use super::Evidence::{Absent, Unavailable};
 use super::*;
 
-const FIRST_LOOKUP: Request = Request::SignedRecord { is_second: false };
-const SECOND_LOOKUP: Request = Request::SignedRecord { is_second: true };
+/// These lookups may leave the route, and the two below may not.
+const FIRST_LOOKUP: Request = lookup(false, true);
+const SECOND_LOOKUP: Request = lookup(true, true);
+const FIRST_ON_ROUTE: Request = lookup(false, false);
+const SECOND_ON_ROUTE: Request = lookup(true, false);
 const COPY: Request = Request::SharedCopy { is_recheck: false };
 const FRESH_COPY: Request = Request::SharedCopy { is_recheck: true };
 const TUNNEL: Request = Request::ListThroughTunnel;
 const DIRECT: Request = Request::ListDirectly;
 
+const fn lookup(is_second: bool, may_leave_route: bool) -> Request {
+    Request::SignedRecord(Lookup { is_second, may_leave_route })
+}
+
+pub(super) fn list(keys: &[u8], next: Option<u8>, seconds: u64) -> KeyList<u8> {
+    KeyList { keys: keys.into(), next, lifetime: Duration::from_secs(seconds), is_enforced: true }
+}
+
 fn listed(keys: &[u8], seconds: u64) -> Evidence<u8> {
-    Evidence::Listed(KeyList { keys: keys.into(), lifetime: Duration::from_secs(seconds) })
+    Evidence::Listed(list(keys, None, seconds))
 }
 
 fn trusted(basis: Basis) -> Outcome {
     Outcome::Trusted { basis, is_step_down: false }
 }
 
-/// A state machine with its own clock.
+/// A state machine with its own clock. Each random time is the earliest that it can be.
 struct Client {
     trust: KeyTrust<u8>,
     now: Instant,
@@ -30,25 +41,21 @@ struct Client {
 impl Client {
     fn new(may_fetch_directly: bool) -> Self {
         let now = Instant::now();
-        Self { trust: KeyTrust::new(may_fetch_directly, now), now }
+        Self { trust: KeyTrust::new(may_fetch_directly, || 0.0, now), now }
     }
 
     fn with_checked_key(seconds: u64) -> Self {
         let mut client = Self::new(true);
         let script =
-            [(FIRST_LOOKUP, Absent), (COPY, listed(&[1], seconds)), (TUNNEL, listed(&[2, 1], 5))];
+            [(COPY, listed(&[1], seconds)), (FIRST_LOOKUP, Absent), (TUNNEL, listed(&[2, 1], 5))];
         assert_eq!(client.check(&script), Some(trusted(Basis::Checked)));
         client
     }
 
-    fn with_signed_key(record_seconds: u64, copy_seconds: u64) -> Self {
+    fn with_signed_key(copy: Evidence<u8>) -> Self {
         let mut client = Self::new(false);
-        let record = listed(&[1], record_seconds);
-        let script = [
-            (FIRST_LOOKUP, record.clone()),
-            (SECOND_LOOKUP, record),
-            (COPY, listed(&[1], copy_seconds)),
-        ];
+        let record = listed(&[1], 60);
+        let script = [(COPY, copy), (FIRST_LOOKUP, record.clone()), (SECOND_LOOKUP, record)];
         assert_eq!(client.check(&script), Some(trusted(Basis::Signed)));
         client
     }
@@ -89,10 +96,7 @@ impl Client {
         self.wait(milliseconds - 1);
         assert_eq!(self.key(), Some(1));
         self.wait(1);
-        assert_eq!(
-            (self.key(), self.key_for_record(), self.trust.basis(self.now)),
-            (None, None, None)
-        );
+        assert_eq!((self.key(), self.trust.basis(self.now)), (None, None));
     }
 
     fn key(&self) -> Option<u8> {
@@ -108,7 +112,7 @@ impl Client {
 fn a_pinned_key_is_the_only_key_and_never_ends() {
     let mut client = Client { trust: KeyTrust::pinned(1, Instant::now()), now: Instant::now() };
     assert!(!client.trust.handle_rejection(&1, client.now));
-    client.trust.handle_signed_before();
+    client.trust.handle_signed_before(client.now);
     client.wait(1_000_000_000);
     assert!(!client.trust.start_check(client.now));
     assert_eq!((client.key(), client.trust.basis(client.now)), (Some(1), Some(Basis::Pinned)));
@@ -119,8 +123,8 @@ fn only_the_first_key_of_the_copy_is_taken_and_a_mismatch_is_rechecked_once() {
     let mut client = Client::new(true);
     let (copy, own) = (listed(&[1, 2], 60), listed(&[2], 60));
     let script = [
-        (FIRST_LOOKUP, Absent),
         (COPY, copy.clone()),
+        (FIRST_LOOKUP, Absent),
         (TUNNEL, own.clone()),
         (FRESH_COPY, copy),
         (TUNNEL, own),
@@ -141,7 +145,7 @@ fn a_signed_key_must_be_in_both_lookups_and_in_the_shared_copy() {
         let mut client = Client::new(true);
         let lookups = [(FIRST_LOOKUP, first), (SECOND_LOOKUP, second)];
         let script =
-            [&lookups[..], &[(COPY, copy.clone())], &lookups, &[(FRESH_COPY, copy)]].concat();
+            [&[(COPY, copy.clone())], &lookups[..], &[(FRESH_COPY, copy)], &lookups].concat();
         assert_eq!(client.check(&script), Some(Outcome::Refused(refusal)));
         assert_eq!(client.key(), None);
     }
@@ -149,39 +153,48 @@ fn a_signed_key_must_be_in_both_lookups_and_in_the_shared_copy() {
 
 #[test]
 fn behind_a_proxy_with_no_copy_two_lookups_or_a_permitted_direct_fetch_give_a_key() {
-    let record = listed(&[1], 60);
+    let no_copy = [(COPY, Absent), (FIRST_LOOKUP, Unavailable)];
     let mut client = Client::new(false);
-    let script = [(FIRST_LOOKUP, record.clone()), (SECOND_LOOKUP, record.clone()), (COPY, Absent)];
-    assert_eq!(client.check(&script), Some(trusted(Basis::Signed)));
-
-    let mut client = Client::new(false);
-    let no_copy = [(FIRST_LOOKUP, Absent), (COPY, Absent)];
     assert_eq!(client.check(&no_copy), Some(Outcome::Refused(Refusal::NoSharedCopy)));
     client.assert_due_in(500);
+    assert_eq!(client.play(&no_copy), Some(Outcome::Refused(Refusal::NoSharedCopy)));
 
-    let mut client = Client::new(true);
-    assert_eq!(client.check(&no_copy), None);
-    assert_eq!(client.play(&[(DIRECT, record)]), Some(trusted(Basis::Direct)));
-    client.trust.handle_network_change();
-    assert_eq!(client.key(), None);
+    let mut direct = Client::new(true);
+    direct.check(&no_copy);
+    direct.play(&[(DIRECT, listed(&[1], 60))]);
+    assert_eq!((direct.key(), direct.key_for_record()), (None, Some(1)));
+    assert_eq!(direct.play(&[(FIRST_LOOKUP, Absent)]), Some(trusted(Basis::Direct)));
+
+    for mut client in [direct, Client::with_signed_key(Absent)] {
+        client.trust.handle_network_change(client.now);
+        client.check(&[(COPY, Absent)]);
+        assert_eq!((client.key_for_record(), client.trust.request()), (None, Some(FIRST_LOOKUP)));
+    }
+}
+
+#[test]
+fn no_query_goes_before_the_record_has_been_looked_for() {
+    let mut client = Client::new(false);
+    client.check(&[(COPY, listed(&[1], 60))]);
+    assert_eq!((client.key(), client.key_for_record()), (None, Some(1)));
+    assert_eq!(client.trust.request(), Some(FIRST_LOOKUP));
 }
 
 #[test]
 fn after_a_signed_key_a_weaker_one_carries_only_the_question_for_the_record() {
-    let impostor =
-        [(FIRST_LOOKUP, Unavailable), (COPY, listed(&[9], 60)), (TUNNEL, listed(&[9], 60))];
-    let mut client = Client::with_signed_key(60, 60);
+    let impostor = [(COPY, listed(&[9], 60))];
+    let mut client = Client::with_signed_key(listed(&[1], 60));
     assert!(client.trust.handle_rejection(&1, client.now));
     assert_eq!(client.check(&impostor), None);
     assert_eq!((client.key(), client.key_for_record()), (None, Some(9)));
     let refused = Outcome::Refused(Refusal::RecordUnavailable);
-    assert_eq!(client.play(&[(FIRST_LOOKUP, Unavailable)]), Some(refused));
+    assert_eq!(client.play(&[(FIRST_ON_ROUTE, Unavailable)]), Some(refused));
     assert_eq!(client.key_for_record(), None);
 
     // A validated answer that proves that there is no key is the only way down, and it is reported.
     client.assert_due_in(10_000);
     client.play(&impostor);
-    let outcome = client.play(&[(FIRST_LOOKUP, Absent), impostor[1].clone(), impostor[2].clone()]);
+    let outcome = client.play(&[(FIRST_ON_ROUTE, Absent), (TUNNEL, listed(&[9], 60))]);
     assert_eq!(outcome, Some(Outcome::Trusted { basis: Basis::Checked, is_step_down: true }));
     assert_eq!(client.key(), Some(9));
 }
@@ -189,37 +202,38 @@ fn after_a_signed_key_a_weaker_one_carries_only_the_question_for_the_record() {
 #[test]
 fn news_of_a_signed_key_ends_the_use_of_an_unsigned_one() {
     let mut client = Client::with_checked_key(86_400);
-    client.assert_due_in(3_600_000);
-    client.play(&[(FIRST_LOOKUP, listed(&[2], 60))]);
+    client.assert_due_in(1_800_000);
+    client.play(&[(COPY, listed(&[1], 60)), (FIRST_ON_ROUTE, listed(&[2], 60))]);
     assert_eq!((client.key(), client.key_for_record()), (None, Some(1)));
 
     let mut client = Client::with_checked_key(60);
-    client.trust.handle_network_change();
+    client.trust.handle_network_change(client.now);
     assert_eq!(client.key(), Some(1));
-    client.trust.handle_signed_before();
+    client.trust.handle_signed_before(client.now);
     assert_eq!(client.key(), None);
-    client.check(&[
-        (FIRST_LOOKUP, Unavailable),
-        (COPY, listed(&[1], 60)),
-        (TUNNEL, listed(&[1], 60)),
-    ]);
+    client.check(&[(COPY, listed(&[1], 60)), (FIRST_ON_ROUTE, Unavailable)]);
     assert_eq!(client.key(), None);
 
-    let mut client = Client::with_signed_key(60, 60);
-    client.trust.handle_signed_before();
+    let mut client = Client::with_signed_key(listed(&[1], 60));
+    client.trust.handle_signed_before(client.now);
     assert_eq!(client.key(), Some(1));
 }
 
 #[test]
-fn a_signed_key_stays_in_use_while_it_is_refreshed() {
-    let mut client = Client::with_signed_key(200, 20);
-    client.assert_due_in(20_000);
-    let record = listed(&[1], 180);
-    client.play(&[(FIRST_LOOKUP, record.clone())]);
+fn a_signed_key_is_refreshed_while_in_use_and_whatever_its_ttl() {
+    let mut client = Client::with_signed_key(listed(&[1], 86_400));
+    client.assert_due_in(1_800_000);
+    client.play(&[(COPY, listed(&[1], 86_400)), (FIRST_ON_ROUTE, listed(&[1], 0))]);
     assert_eq!(client.key(), Some(1));
-    let outcome = client.play(&[(SECOND_LOOKUP, record), (COPY, listed(&[1], 3600))]);
-    assert_eq!(outcome, Some(trusted(Basis::Signed)));
-    client.assert_due_in(180_000);
+    assert_eq!(client.play(&[(SECOND_ON_ROUTE, listed(&[1], 0))]), Some(trusted(Basis::Signed)));
+    client.assert_due_in(1_800_000);
+}
+
+#[test]
+fn behind_a_proxy_with_no_copy_a_rejection_causes_no_lookup() {
+    let mut client = Client::with_signed_key(Absent);
+    assert!(!client.trust.handle_rejection(&1, client.now));
+    client.assert_due_in(60_000);
 }
 
 #[test]
@@ -227,15 +241,49 @@ fn a_key_ends_after_a_grace_no_longer_than_its_lifetime_or_five_minutes() {
     for (seconds, ends_after) in [(0, 20), (10, 20), (200, 400), (3600, 3900), (u64::MAX, 86_700)] {
         Client::with_checked_key(seconds).assert_key_ends_in(ends_after * 1000);
     }
-    Client::with_signed_key(200, 20).assert_key_ends_in(400_000);
-
     let mut client = Client::with_checked_key(10);
     client.assert_due_in(10_000);
-    assert_eq!(
-        client.play(&[(COPY, listed(&[], 10))]),
-        Some(Outcome::Refused(Refusal::Unavailable))
-    );
+    let outcome = client.play(&[(COPY, listed(&[], 10))]);
+    assert_eq!(outcome, Some(Outcome::Refused(Refusal::Unavailable)));
     client.assert_key_ends_in(10_000);
+}
+
+#[test]
+fn the_proxy_alone_keeps_a_key_alive_for_a_day_or_a_signed_one_for_an_hour() {
+    let signed = Client::with_signed_key(listed(&[1], 60));
+    for (mut client, seconds) in [(Client::with_checked_key(60), 86_700), (signed, 3900)] {
+        client.wait(seconds * 1000 - 1000);
+        client.check(&[(COPY, listed(&[1], 86_400))]);
+        client.assert_key_ends_in(1000);
+    }
+}
+
+#[test]
+fn a_copy_that_is_not_enforced_is_read_again_within_fifteen_seconds_and_ends_in_thirty() {
+    let copy = Evidence::Listed(KeyList { is_enforced: false, ..list(&[1], None, 3600) });
+    for (random, milliseconds) in [((|| 0.0) as fn() -> f64, 5000), (|| 1.0, 15_000)] {
+        let mut client = Client::new(false);
+        client.trust.random = random;
+        client.check(&[(COPY, copy.clone()), (FIRST_LOOKUP, Absent), (TUNNEL, copy.clone())]);
+        assert!(!client.trust.is_enforced());
+        client.assert_due_in(milliseconds);
+        assert_eq!(client.play(&[(COPY, copy.clone())]), Some(Outcome::Unchanged));
+        client.assert_key_ends_in(30_000);
+    }
+}
+
+#[test]
+fn a_next_key_counts_only_if_both_the_copy_and_the_target_name_it() {
+    for (in_copy, in_list, key) in [(2, 2, Some(2)), (2, 3, None), (3, 2, None)] {
+        let with_next = |next| Evidence::Listed(list(&[1], Some(next), 60));
+        let mut client = Client::with_checked_key(60);
+        client.assert_due_in(60_000);
+        client.play(&[(COPY, with_next(in_copy)), (TUNNEL, with_next(in_list))]);
+        client.trust.handle_new_copy(&1, list(&[2], None, 60), client.now);
+        assert_eq!(client.key(), key);
+        client.trust.handle_new_copy(&7, list(&[1], None, 60), client.now);
+        assert_eq!(client.key(), key, "a late refusal changes nothing");
+    }
 }
 
 #[test]
@@ -258,11 +306,11 @@ fn time_asleep_counts_against_a_key() {
 fn a_record_that_cannot_be_validated_is_looked_for_ever_less_often() {
     let mut client = Client::new(false);
     let key = listed(&[1], 86_400);
-    client.check(&[(FIRST_LOOKUP, Unavailable), (COPY, key.clone()), (TUNNEL, key)]);
-    assert_eq!(client.check(&[(FIRST_LOOKUP, Unavailable)]), Some(Outcome::Unchanged));
+    client.check(&[(COPY, key.clone()), (FIRST_LOOKUP, Unavailable), (TUNNEL, key.clone())]);
     for seconds in [30, 60, 120, 240, 480, 960, 1920, 3600, 3600] {
         client.assert_due_in(seconds * 1000);
-        client.play(&[(FIRST_LOOKUP, Unavailable)]);
+        let outcome = client.play(&[(COPY, key.clone()), (FIRST_ON_ROUTE, Unavailable)]);
+        assert_eq!(outcome, Some(Outcome::Unchanged));
     }
 }
 
@@ -273,7 +321,7 @@ fn rejections_cause_three_refetches_and_then_one_in_five_seconds() {
     for _ in 0..=105 {
         assert!(client.trust.handle_rejection(&7, client.now), "that key is gone already");
         if client.trust.handle_rejection(&1, client.now) {
-            client.check(&[(COPY, listed(&[1], 3600)), (TUNNEL, listed(&[1], 3600))]);
+            assert_eq!(client.check(&[(COPY, listed(&[1], 3600))]), Some(Outcome::Unchanged));
             refetches += 1;
         }
         assert_eq!(client.key(), Some(1));
@@ -332,8 +380,8 @@ struct World {
     real_key: u8,
     /// What an honest proxy gives all its clients, if it keeps a copy.
     shared_copy: Option<Vec<u8>>,
-    /// The first keys of the copies that the client has been given during the running check.
-    copies_seen: Vec<u8>,
+    /// The first key of the copy that the client was last given.
+    copy_seen: Option<u8>,
     has_seen_signed_record: bool,
 }
 
@@ -341,24 +389,22 @@ impl World {
     fn reply(&mut self, request: Request, lie: Option<Evidence<u8>>) -> Evidence<u8> {
         let real = listed(&[self.real_key], 60);
         let truth = match request {
-            Request::SignedRecord { .. } if !self.signs_key => Absent,
+            Request::SignedRecord(_) if !self.signs_key => Absent,
             Request::SharedCopy { .. } if self.hostile != Hostile::Proxy => {
                 self.shared_copy.as_ref().map_or(Absent, |keys| listed(keys, 60))
             }
             _ => real,
         };
         let can_lie = match request {
-            Request::SignedRecord { .. } => self.hostile == Hostile::Target,
+            Request::SignedRecord(_) => self.hostile == Hostile::Target,
             Request::SharedCopy { .. } => self.hostile == Hostile::Proxy,
             Request::ListThroughTunnel | Request::ListDirectly => self.hostile != Hostile::Proxy,
         };
         let reply = lie.filter(|lie| can_lie || *lie == Unavailable).unwrap_or(truth);
         match (request, &reply) {
-            (Request::SignedRecord { .. }, Evidence::Listed(_)) => {
-                self.has_seen_signed_record = true
-            }
+            (Request::SignedRecord(_), Evidence::Listed(_)) => self.has_seen_signed_record = true,
             (Request::SharedCopy { .. }, Evidence::Listed(copy)) => {
-                self.copies_seen.push(copy.keys[0])
+                self.copy_seen = Some(copy.keys[0])
             }
             _ => {}
         }
@@ -389,26 +435,18 @@ proptest! {
             signs_key,
             real_key: 0,
             shared_copy: keeps_copy.then(|| vec![0]),
-            copies_seen: Vec::new(),
+            copy_seen: None,
             has_seen_signed_record: false,
         };
-        let mut granted = None;
-        let mut seconds_since_grant = 0;
+        let is_forced = keeps_copy && hostile != Hostile::Proxy;
         let mut requests_in_check = 0;
         for event in events {
             if client.trust.start_check(client.now) {
-                world.copies_seen.clear();
                 requests_in_check = 0;
             }
             match event {
-                Event::Wait(seconds) => {
-                    client.wait(seconds * 1000);
-                    seconds_since_grant += seconds;
-                }
-                Event::Sleep(seconds) => {
-                    client.trust.handle_sleep(Duration::from_secs(seconds), client.now);
-                    seconds_since_grant += seconds;
-                }
+                Event::Wait(seconds) => client.wait(seconds * 1000),
+                Event::Sleep(seconds) => client.trust.handle_sleep(Duration::from_secs(seconds), client.now),
                 Event::Rotate => world.real_key += 1,
                 Event::RefreshCopy(keys) => world.shared_copy = keeps_copy.then_some(keys),
                 Event::Reject => {
@@ -420,23 +458,13 @@ proptest! {
                     let Some(request) = client.trust.request() else { continue };
                     requests_in_check += 1;
                     prop_assert!(requests_in_check <= 12, "a check ends");
-                    let is_forced = keeps_copy && hostile != Hostile::Proxy;
                     prop_assert!(request != DIRECT || may_fetch_directly && !is_forced, "the address shows");
-
-                    let outcome = client.trust.handle_evidence(world.reply(request, lie), client.now);
-                    if let Some(Outcome::Trusted { .. }) = outcome {
-                        granted = client.key();
-                        seconds_since_grant = 0;
-                        if is_forced {
-                            prop_assert_eq!(granted.as_ref(), world.copies_seen.last(), "it is everyone's key");
-                        }
-                    }
+                    client.trust.handle_evidence(world.reply(request, lie), client.now);
                 }
             }
 
             let Some(key) = client.key() else { continue };
-            prop_assert_eq!(Some(key), granted, "only a finished check changes the key");
-            prop_assert!(seconds_since_grant < MAX_SECONDS + 300, "a key ends");
+            prop_assert!(!is_forced || Some(key) == world.copy_seen, "it is everyone's key");
             let is_protected = match hostile {
                 Hostile::Proxy => true,
                 Hostile::Impostor => world.has_seen_signed_record,
