@@ -36,7 +36,7 @@ pub fn fuzz(bytes: &[u8]) {
     use oblique_blocklist::{ListBuilder, Purpose, Subject, decide};
 
     let mut hosts = local::Hosts::default();
-    let mut list = ListBuilder::new(Purpose::Block, 0);
+    let mut list = ListBuilder::new(Purpose::Rewrite, 0);
     for line in oblique_service::Lines::new(bytes).map_while(Result::ok) {
         let _ = hosts.add_line(line.text.trim());
         let _ = list.add_line(line.number as u32, line.text.trim());

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use oblique_resolver::{Forwarder, Resolver, Rule, RuleSettings, RuleUpstream, Settings, Source};
 use oblique_service::{Failure, Shutdown};
-use oblique_wire::Name;
+use oblique_wire::{Question, RecordType};
 use zeroize::Zeroizing;
 
 use crate::blocking::Blocking;
 use crate::config::Config;
-use crate::local::{Hosts, PrivateNames};
-use crate::plain::{Bypass, Fallback, PlainDns};
+use crate::local::{Hosts, PrivateNames, ZoneSet};
+use crate::plain::{Fallback, PlainDns, PlainSources};
 use crate::routes::Routes;
 
 /// A config with every file read, which is ready to answer.
@@ -21,7 +21,11 @@ pub struct Live {
     pub(crate) blocking: Arc<Blocking>,
     pub(crate) page_password: Option<Zeroizing<String>>,
     pub(crate) private_names: PrivateNames,
+    /// The zones of the `[[rule]]` tables.
+    pub(crate) ruled: ZoneSet,
+    pub(crate) bypassed: ZoneSet,
     pub(crate) plain: Arc<PlainDns>,
+    pub(crate) plain_sources: PlainSources,
     pub(crate) routes: Arc<Routes>,
     pub(crate) resolver: Resolver,
     /// Runs the background tasks of this config.
@@ -50,13 +54,6 @@ impl Live {
         )
     }
 
-    /// Whether a `[[rule]]` or `plain.bypass` says where the name goes.
-    pub(crate) fn has_rule_for(&self, name: &Name) -> bool {
-        let mut zones =
-            self.config.rule.iter().map(|rule| &rule.zone).chain(&self.config.plain.bypass);
-        zones.any(|zone| name.is_within(zone))
-    }
-
     fn assemble(
         config: Config,
         hosts: Arc<Hosts>,
@@ -70,9 +67,10 @@ impl Live {
         } else {
             routes.clone()
         };
+        let private_names = PrivateNames::new();
         let resolver = Resolver::new(Settings {
             forward: Some(forward),
-            rules: rules(&config, &plain)?,
+            rules: rules(&config, &private_names)?,
             filter_rebinding: config.filter_rebinding,
             private_zones: config.private_zones.clone(),
             cache: config.cache.clone(),
@@ -80,9 +78,12 @@ impl Live {
             client_timeout: CLIENT_TIMEOUT,
             ..Settings::default()
         })?;
-        let private_names = PrivateNames::new();
+        let bypassed: ZoneSet = config.plain.bypass.iter().collect();
         let tasks = Shutdown::default();
         Ok(Self {
+            ruled: config.rule.iter().map(|rule| &rule.zone).collect(),
+            plain_sources: PlainSources::new(&plain, bypassed.clone(), routes.clone()),
+            bypassed,
             config,
             hosts,
             blocking,
@@ -96,7 +97,7 @@ impl Live {
     }
 }
 
-fn rules(config: &Config, plain: &Arc<PlainDns>) -> Result<Vec<Rule>, Failure> {
+fn rules(config: &Config, private_names: &PrivateNames) -> Result<Vec<Rule>, Failure> {
     let dialer = config.dialer()?;
     let tls = config.tls_options()?;
     let mut rules =
@@ -104,11 +105,10 @@ fn rules(config: &Config, plain: &Arc<PlainDns>) -> Result<Vec<Rule>, Failure> {
     if rules.iter().any(|rule| matches!(rule.upstream, RuleUpstream::Stub(_))) {
         return Err(Failure::new("a rule's `stub` needs a recursive resolver; use `forward`"));
     }
-    // A bypass wins over any rule inside its zone.
-    for zone in &config.plain.bypass {
-        rules.retain(|rule| !rule.zone.is_within(zone));
-        let upstream = RuleUpstream::Forward(Arc::new(Bypass(plain.clone())));
-        rules.push(Rule { zone: zone.clone(), upstream, validate: false });
+    // Asking whether a private zone has a DS record would tell a target its name.
+    for rule in rules.iter_mut().filter(|rule| rule.validate.is_none()) {
+        let is_private = private_names.contains(&Question::new(rule.zone.clone(), RecordType::A));
+        rule.validate = is_private.then_some(false);
     }
     Ok(rules)
 }

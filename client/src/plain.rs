@@ -10,10 +10,11 @@ use oblique_net::is_public;
 use oblique_resolver::{Source, UpstreamStatus};
 use oblique_service::metrics::{IntCounterVec, counters};
 use oblique_upstream::AddressLookup;
-use oblique_wire::{Answer, ExtendedError, Header, Question};
+use oblique_wire::{Answer, ExtendedError, Header, Name, Question, Rcode, Record, RecordType};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use crate::local::ZoneSet;
 use crate::routes::Routes;
 
 /// Why a name leaves unencrypted.
@@ -38,8 +39,21 @@ pub(crate) struct PlainDns {
     in_flight: Semaphore,
 }
 
+/// The sources that the stub's view may name for a link.
+pub(crate) struct PlainSources {
+    pub(crate) bypass: Arc<dyn Source>,
+    pub(crate) private: Arc<dyn Source>,
+    pub(crate) portal: Arc<dyn Source>,
+}
+
+struct PlainSource(Arc<PlainDns>, Reason);
+
 /// The source for the zones in `plain.bypass`.
-pub(crate) struct Bypass(pub(crate) Arc<PlainDns>);
+struct Bypass {
+    zones: ZoneSet,
+    plain: Arc<PlainDns>,
+    routes: Arc<Routes>,
+}
 
 /// The source for all other names: the routes, and plain DNS while none of them works.
 pub(crate) struct Fallback {
@@ -59,11 +73,7 @@ impl PlainDns {
     }
 
     /// Anyone could have forged the answer, so it is not marked as validated or kept for long.
-    pub(crate) async fn ask(
-        &self,
-        question: &Question,
-        reason: Reason,
-    ) -> Result<Answer, ExtendedError> {
+    async fn ask(&self, question: &Question, reason: Reason) -> Result<Answer, ExtendedError> {
         let failure =
             || ExtendedError::new(ExtendedError::NETWORK_ERROR, "no plain DNS server answers");
         let _permit = self.in_flight.try_acquire().map_err(|_| failure())?;
@@ -117,12 +127,59 @@ impl Reason {
     }
 }
 
+impl PlainSources {
+    pub(crate) fn new(plain: &Arc<PlainDns>, bypassed: ZoneSet, routes: Arc<Routes>) -> Self {
+        Self {
+            bypass: Arc::new(Bypass { zones: bypassed, plain: plain.clone(), routes }),
+            private: Arc::new(PlainSource(plain.clone(), Reason::Private)),
+            portal: Arc::new(PlainSource(plain.clone(), Reason::Portal)),
+        }
+    }
+}
+
+impl Source for PlainSource {
+    fn lookup<'a>(
+        &'a self,
+        question: &'a Question,
+    ) -> BoxFuture<'a, Result<Answer, ExtendedError>> {
+        Box::pin(self.0.ask(question, self.1))
+    }
+}
+
+impl Bypass {
+    /// An alias that leaves the bypassed zones is followed on a route. But a bypassed name is
+    /// needed most when no route works, so then its addresses are given under the name itself,
+    /// which is all that the plain server may speak for.
+    async fn ask(&self, question: &Question) -> Result<Answer, ExtendedError> {
+        let answer = self.plain.ask(question, Reason::Bypass).await?;
+        let is_address = |record: &Record| {
+            record.rtype == question.qtype && record.address(&answer.message).is_some()
+        };
+        let leads_out = answer.alias_targets().any(|target| !self.zones.contains(&target));
+        let wants_addresses = matches!(question.qtype, RecordType::A | RecordType::AAAA);
+        if !(leads_out && wants_addresses) || self.has_route().await {
+            return Ok(answer);
+        }
+        let mut flat = Answer::empty(question, Rcode::NOERROR);
+        for record in answer.answer_records().filter(is_address) {
+            flat.push(record.rtype, record.ttl, &answer.message[record.data]);
+        }
+        Ok(flat)
+    }
+
+    /// That the alias's target fails would prove nothing, since its zone may be dead.
+    async fn has_route(&self) -> bool {
+        let known_to_all = Question::new(Name::localhost(), RecordType::A);
+        !self.routes.are_all_down() && self.routes.lookup(&known_to_all).await.is_ok()
+    }
+}
+
 impl Source for Bypass {
     fn lookup<'a>(
         &'a self,
         question: &'a Question,
     ) -> BoxFuture<'a, Result<Answer, ExtendedError>> {
-        Box::pin(self.0.ask(question, Reason::Bypass))
+        Box::pin(self.ask(question))
     }
 }
 

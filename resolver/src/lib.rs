@@ -2,12 +2,12 @@
 //!
 //! Read [`Settings`] and [`Resolver`] first. A question passes through these modules in order:
 //!
-//! 1. `resolver` answers it from `zones` or the `cache` if it can, and otherwise starts a lookup,
-//!    whose budget and errors are in `lookup`.
-//! 2. `chase` follows its aliases one link at a time.
-//! 3. `upstreams` fetches each link, from a [`Source`] or by `recursion`.
-//! 4. `dnssec` validates each link.
-//! 5. `policy` may then change the answer.
+//! 1. `resolver` answers it from the `cache` if it can.
+//! 2. `chase` goes through its links, and decides who speaks for each: the client's [`View`],
+//!    `policy`, local `zones`, or an upstream.
+//! 3. `fetch` looks an upstream's link up, within the budget that `lookup` keeps for the question.
+//! 4. `upstreams` asks for the link, from a [`Source`] or by `recursion`.
+//! 5. `dnssec` validates it.
 //!
 //! Authoritative servers are reached through the [`Network`] trait, and all waiting uses tokio's
 //! clock, so the tests run on a simulated network in simulated time.
@@ -16,6 +16,7 @@ mod cache;
 mod chase;
 mod dnssec;
 mod error;
+mod fetch;
 mod lookup;
 mod master_file;
 mod metrics;
@@ -31,6 +32,7 @@ mod upstreams;
 mod zones;
 
 pub use cache::Flush;
+pub use chase::{Action, Place, Ruling, View};
 pub use dnssec::NegativeAnchor;
 pub use error::{ControlError, RootZoneError, SetupError};
 pub use lookup::{Step, StepKind};

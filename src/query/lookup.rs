@@ -30,7 +30,8 @@ pub(super) async fn look_up(args: &Args, question: &Question) -> Result<Outcome,
             (answer, timings, None)
         }
         _ => {
-            let (answer, steps) = tracing_resolver(args, server.clone())?.trace(question).await;
+            let (answer, steps) =
+                tracing_resolver(args, server.clone())?.trace(question, None).await;
             (answer, Timings::new(), Some(steps))
         }
     };

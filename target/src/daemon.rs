@@ -220,8 +220,8 @@ impl<P: KeyProviders> Daemon for Args<P> {
         command: Command,
     ) -> Result<Reply, Failure> {
         let target = &running.target;
-        let own_answer = async |question: &_| target.discovery_answer(question);
-        command.execute(&target.resolver(), server, own_answer).await
+        let own_answer = |question: &_| target.discovery_answer(question);
+        command.execute(&target.resolver(), server, None, own_answer).await
     }
 
     fn flush_command(name: &str) -> Option<Command> {

@@ -114,13 +114,13 @@ impl DnsService for Target {
         let live = self.live.load();
         self.discovery_answer(question)
             .or_else(|| live.identify(question))
-            .or_else(|| live.resolver.resolve_now(question))
+            .or_else(|| live.resolver.resolve_now(question, None))
     }
 
     fn answer<'a>(&'a self, question: &'a Question, _: IpAddr) -> BoxFuture<'a, Answer> {
         let resolver = self.resolver();
         let parent = traces::Parent::current().or_else(traces::Parent::sampled);
-        let resolving = async move { resolver.resolve_slowly(question).await };
+        let resolving = async move { resolver.resolve_slowly(question, None).await };
         Box::pin(traces::span(parent, "resolve", resolving))
     }
 

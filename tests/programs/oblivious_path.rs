@@ -279,7 +279,7 @@ fn nothing_in_a_query_tells_askers_apart() {
     let marked = with_option(with_option(marked, 8, &[0, 1, 24, 0, 192, 0, 2]), 65_001, b"tag");
     assert!(dns::send(stub.address, &bare).edns.is_none());
     dns::send(stub.address, &marked);
-    let rebuilt = b"\0\0\x01\x20\0\x01\0\0\0\0\0\x01\x06secret\x07example\0\0\x01\0\x01\0\0\x29\x04\xd0\0\0\0\0\0\0".to_vec();
+    let rebuilt = b"\0\0\x01\x20\0\x01\0\0\0\0\0\x01\x06secret\x07example\0\0\x01\0\x01\0\0\x29\x04\xd0\0\0\x80\0\0\0".to_vec();
     let mut validating = query("secret.example", "A");
     validating.metadata.checking_disabled = true;
     dns::send(stub.address, &validating);

@@ -140,7 +140,7 @@ fn any_gets_one_record_set() {
 }
 
 #[test]
-fn the_rebinding_filter_spares_private_zones_and_aliases_into_them() {
+fn the_rebinding_filter_spares_private_zones_but_not_aliases_into_them() {
     let site = Site::default();
     let upstream = Fake::new(|seen| {
         let mut reply = seen.reply([10, 0, 0, 1], 300);
@@ -157,7 +157,7 @@ fn the_rebinding_filter_spares_private_zones_and_aliases_into_them() {
     let target = site.target(&format!("resolver.forward = '{}'\n{settings}", upstream.address));
     assert_eq!(ask(&site, &target, "example", "A"), "NoError a public name gave a private address");
     assert_eq!(ask(&site, &target, "a.corp", "A"), "NoError 10.0.0.1");
-    assert_eq!(ask(&site, &target, "wiki.example", "A"), "NoError a.corp. 10.0.0.1");
+    assert_has!(ask(&site, &target, "wiki.example", "A"), "NoError a.corp. a public name gave");
 }
 
 #[test]

@@ -161,10 +161,10 @@ fn trace_ends_in_the_cause_and_sends_out_no_name_that_the_stub_keeps() {
     );
     let trace = stub.ctl_json("trace www.example");
     assert_eq!(
-        (&trace["status"], &trace["steps"][1]["text"]),
+        (&trace["status"], &trace["steps"][2]["text"]),
         (&json!("NOERROR"), &json!("A 192.0.2.7, TTL 300"))
     );
-    assert_has!(stub.ctl("trace ads.example"), "answers this name by itself", "NXDOMAIN");
+    assert_has!(stub.ctl("trace ads.example"), "is blocked by a list", "NXDOMAIN");
     assert_eq!(upstream.seen().len(), 1);
     assert!(!target.log().contains("www.dead") && !stub.log().contains("www.example"));
 }
@@ -203,7 +203,10 @@ fn a_reload_and_a_restart_keep_the_cache_and_the_operators_settings() {
 
     let mut to_target = dns::dot(target.dot, &site.pki.client("dot"));
     for name in &names {
-        assert_eq!([dns::ask(stub.address, name), to_target.ask(name)], [FOUND; 2]);
+        let mut as_the_stub_asks = dns::query(name, "A");
+        as_the_stub_asks.edns.as_mut().unwrap().set_dnssec_ok(true);
+        let from_target = dns::summary(&to_target.send(&as_the_stub_asks));
+        assert_eq!([dns::ask(stub.address, name), from_target], [FOUND; 2]);
     }
     assert_eq!(upstream.seen().len(), names.len());
     for daemon in [&target, &stub] {

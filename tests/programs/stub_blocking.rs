@@ -85,7 +85,8 @@ fn a_tracker_behind_an_alias_is_blocked_and_the_user_can_ask_why_allow_and_pause
     }
     assert_eq!(
         ctl(&site, "why https://stats.z.test/page"),
-        "stats.z.test is blocked, because it leads to shop.tracker.any.z.test\n  list   ads.txt\n  line   3\n  rule   ||tracker.any.z.test^\n"
+        "stats.z.test is blocked, because it leads to shop.tracker.any.z.test\n  list   ads.txt\n  line   3\n  rule   ||tracker.any.z.test^\n  \
+         link   stats.z.test. is asked on the default route\n  link   shop.tracker.any.z.test. is blocked by a list\n"
     );
     assert_eq!(json(&site, "why www.z.test")["blocked"], false);
 

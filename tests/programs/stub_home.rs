@@ -74,7 +74,7 @@ fn trace_gives_what_a_client_gets_for_names_that_never_reach_the_routes() {
     let settings = format!("bootstrap = '{}'\nblock-lists = 'ads'", router.address);
     let [target, _proxy, stub] = chain(&site, &settings);
     for name in ["nas.lan", "use-application-dns.net", "ads.example"] {
-        assert_has!(ctl(&site, &format!("trace {name}")), "by itself", "NXDOMAIN");
+        assert_has!(ctl(&site, &format!("trace {name}")), "local", "NXDOMAIN");
     }
     assert_eq!(stub.metric("blocked_queries_total"), 0.0);
 
@@ -216,3 +216,6 @@ fn a_dnscrypt_proxy_config_works_and_what_is_not_honoured_is_named() {
     assert_eq!(status, 1);
     assert_has!(error, "DNSCrypt relays");
 }
+
+#[path = "stub_links.rs"]
+mod links;

@@ -94,9 +94,9 @@ impl LoadedList {
     pub(super) fn rank(&self) -> Rank {
         match (&self.source, self.purpose) {
             (ListSource::Own(_), Purpose::Allow) => Rank::OwnAllow,
-            (ListSource::Own(_), Purpose::Block) => Rank::OwnBlock,
+            (ListSource::Own(_), Purpose::Block | Purpose::Rewrite) => Rank::OwnBlock,
             (_, Purpose::Allow) => Rank::SubscribedAllow,
-            (_, Purpose::Block) => Rank::SubscribedBlock,
+            (_, Purpose::Block | Purpose::Rewrite) => Rank::SubscribedBlock,
         }
     }
 

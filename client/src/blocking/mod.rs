@@ -11,14 +11,16 @@ mod subscription;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use oblique_blocklist::{Purpose, Subject, Verdict, decide};
+use arc_swap::Guard;
+use oblique_blocklist::{Decision, List, Purpose, Subject, Verdict, decide, find_rewrite};
 use oblique_net::Networks;
 use oblique_service::Failure;
-use oblique_wire::{Answer, Name, Question};
+use oblique_wire::{Name, Question};
 use smallvec::SmallVec;
 
 use crate::config::{Config, ListSource};
 pub(crate) use download::HostResolver;
+use list::Contents;
 pub(crate) use list::LoadedList;
 pub(crate) use overrides::Overrides;
 pub(crate) use subscription::Subscription;
@@ -38,8 +40,8 @@ pub(crate) struct Group {
     lists: Vec<Arc<LoadedList>>,
 }
 
-/// The rule that decides about a name.
-pub(crate) struct Ruling {
+/// The rule that decides about a name, and where it stands.
+pub(crate) struct Listing {
     pub(crate) verdict: Verdict,
     pub(crate) list: Arc<LoadedList>,
     pub(crate) line: u32,
@@ -54,12 +56,18 @@ impl Blocking {
     pub(crate) fn load(config: &Config) -> Result<Self, Failure> {
         let mut blocking =
             Self { lists: Vec::new(), groups: Vec::new(), everyone_else: Group::default() };
-        let common = blocking.load_lists(config, &config.block_lists, &config.allow_lists)?;
+        let common = blocking.load_lists(
+            config,
+            [&config.block_lists, &config.allow_lists, &config.rewrite_lists],
+        )?;
         for table in &config.group {
             if table.clients.0.is_empty() {
                 return Err(Failure::new(format_args!("group {:?} has no clients", table.name)));
             }
-            let mut lists = blocking.load_lists(config, &table.block_lists, &table.allow_lists)?;
+            let mut lists = blocking.load_lists(
+                config,
+                [&table.block_lists, &table.allow_lists, &table.rewrite_lists],
+            )?;
             if table.inherit != Some(false) {
                 lists.extend(common.iter().cloned());
             }
@@ -90,12 +98,17 @@ impl Blocking {
     fn load_lists(
         &mut self,
         config: &Config,
-        block: &[ListSource],
-        allow: &[ListSource],
+        [block, allow, rewrite]: [&[ListSource]; 3],
     ) -> Result<Vec<Arc<LoadedList>>, Failure> {
         let mut lists = Vec::new();
-        for (sources, purpose) in [(block, Purpose::Block), (allow, Purpose::Allow)] {
+        for (sources, purpose) in
+            [(block, Purpose::Block), (allow, Purpose::Allow), (rewrite, Purpose::Rewrite)]
+        {
             for source in sources {
+                // The user's own files need no leave to give addresses and aliases.
+                let is_own = matches!(source, ListSource::Own(_));
+                let purpose =
+                    if is_own && purpose == Purpose::Block { Purpose::Rewrite } else { purpose };
                 lists.push(self.load_once(config, source, purpose)?);
             }
         }
@@ -125,53 +138,50 @@ impl Group {
         Self { name, clients, lists }
     }
 
-    /// Returns the ruling about the name that is asked for.
-    pub(crate) fn rule_on(&self, question: &Question) -> Option<Ruling> {
-        self.rule(Subject { name: &question.name, qtype: question.qtype, address: None })
+    /// Returns the rule about a link, which is the name that is asked for or an alias of it.
+    pub(crate) fn rule_on(&self, question: &Question) -> Option<Listing> {
+        self.rule(question, None, |lists, subject| decide(rules_of(lists), subject))
     }
 
-    /// Returns the ruling that blocks an alias or an address in the answer. That is how a tracker
-    /// hides behind a site's own name. `exception` is the ruling about the name itself.
-    pub(crate) fn rule_on_answer(
-        &self,
-        question: &Question,
-        answer: &Answer,
-        exception: Option<&Ruling>,
-    ) -> Option<Ruling> {
-        if self.lists.is_empty() {
-            return None;
-        }
-        let qtype = question.qtype;
-        let on_aliases = answer
-            .alias_targets()
-            .filter_map(|name| self.rule(Subject { name: &name, qtype, address: None }));
-        let on_addresses = answer.addresses().filter_map(|address| {
-            self.rule(Subject { name: &question.name, qtype, address: Some(address) })
-        });
-        on_aliases.chain(on_addresses).find(|ruling| {
-            let outranks =
-                exception.is_none_or(|exception| ruling.list.rank() < exception.list.rank());
-            outranks && matches!(ruling.verdict, Verdict::Block | Verdict::BlockType)
-        })
+    /// Returns the rewrite of a link that is not blocked.
+    pub(crate) fn rewrite_of(&self, question: &Question) -> Option<Listing> {
+        self.rule(question, None, |lists, subject| find_rewrite(rules_of(lists), subject))
+    }
+
+    /// Returns the rule about an address in the answer to `asked`.
+    pub(crate) fn rule_on_address(&self, asked: &Question, address: IpAddr) -> Option<Listing> {
+        self.rule(asked, Some(address), |lists, subject| decide(rules_of(lists), subject))
     }
 
     /// Lists of a lower rank are asked only if no list of a higher one has a rule.
-    fn rule(&self, subject: Subject<'_>) -> Option<Ruling> {
+    fn rule(
+        &self,
+        Question { name, qtype, .. }: &Question,
+        address: Option<IpAddr>,
+        find: impl Fn(&[Guard<Arc<Contents>>], Subject<'_>) -> Option<Decision>,
+    ) -> Option<Listing> {
         self.lists.chunk_by(|one, other| one.rank() == other.rank()).find_map(|lists| {
             let contents: SmallVec<[_; 8]> = lists.iter().map(|list| list.contents()).collect();
-            let decision = decide(contents.iter().map(|contents| &contents.rules), subject)?;
-            Some(Ruling {
-                verdict: decision.verdict,
-                list: lists[decision.list].clone(),
-                line: decision.line,
-                name: subject.name.clone(),
-                address: subject.address,
-            })
+            let Decision { verdict, list, line } =
+                find(&contents, Subject { name, qtype: *qtype, address })?;
+            Some(Listing { verdict, list: lists[list].clone(), line, name: name.clone(), address })
         })
     }
 }
 
-impl Ruling {
+fn rules_of(lists: &[Guard<Arc<Contents>>]) -> impl Iterator<Item = &List> + Clone {
+    lists.iter().map(|contents| &contents.rules)
+}
+
+impl Listing {
+    pub(crate) fn blocks(&self) -> bool {
+        matches!(self.verdict, Verdict::Block | Verdict::BlockType)
+    }
+
+    pub(crate) fn outranks(&self, other: &Self) -> bool {
+        self.list.rank() < other.list.rank()
+    }
+
     /// Reads the rule's text back from its file, since lists are not kept in memory as text.
     /// Returns `None` if the file has changed or gone. It blocks.
     pub(crate) fn read_rule(&self) -> Option<String> {

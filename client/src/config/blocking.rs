@@ -67,6 +67,8 @@ pub(crate) struct GroupTable {
     pub(crate) block_lists: Vec<ListSource>,
     #[serde(default, deserialize_with = "one_or_many")]
     pub(crate) allow_lists: Vec<ListSource>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub(crate) rewrite_lists: Vec<ListSource>,
     /// Whether the lists for all clients apply as well. They do unless this is false.
     pub(crate) inherit: Option<bool>,
 }

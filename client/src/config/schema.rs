@@ -32,6 +32,8 @@ pub struct Config {
     pub(crate) block_lists: Vec<ListSource>,
     #[serde(deserialize_with = "one_or_many")]
     pub(crate) allow_lists: Vec<ListSource>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub(crate) rewrite_lists: Vec<ListSource>,
     pub(crate) list_refresh: Option<Span>,
     pub(crate) group: Vec<GroupTable>,
     pub(crate) private_names: PrivateNamePolicy,

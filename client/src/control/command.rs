@@ -1,6 +1,6 @@
 //! The stub's commands, as typed after `oblique ctl` and as sent over the socket.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use oblique_daemon::ctl::Reply;
@@ -65,9 +65,8 @@ impl Command {
             Self::Portal { end: false } => open_portal(stub).await,
             Self::Portal { end: true } => Ok(close_portal(stub)),
             Self::Resolver(command) => {
-                let live = Arc::clone(&stub.live());
-                let own_answer = async |question: &_| stub.answer_by_itself(&live, question).await;
-                command.execute(&live.resolver, server, own_answer).await
+                let view = stub.view_of(Ipv4Addr::LOCALHOST.into());
+                command.execute(&view.live.resolver, server, Some(&view), |_| None).await
             }
         }
     }

@@ -4,14 +4,13 @@ use std::fmt;
 use std::net::IpAddr;
 
 use oblique_blocklist::Verdict;
+use oblique_resolver::{Place, View};
 use oblique_service::{Failure, Span};
-use oblique_wire::{ExtendedError, Name, Question, RecordType};
+use oblique_wire::{Name, Question, RecordType};
 use serde::Serialize;
 
-use crate::blocking::Ruling;
-use crate::live::Live;
-use crate::plain::Reason;
-use crate::stub::{Destination, FIREFOX_CANARY, Stub};
+use crate::blocking::Listing;
+use crate::stub::{ClientView, Stub};
 
 /// The answer to "why?". Its fields are the JSON of `ctl why`.
 #[derive(Debug, Default, Serialize)]
@@ -26,6 +25,8 @@ pub(crate) struct Explanation {
     pub(crate) list: Option<String>,
     pub(crate) line: Option<u32>,
     pub(crate) rule: Option<String>,
+    /// A sentence for each link of the answer, which says who has decided it.
+    pub(crate) links: Vec<String>,
 }
 
 /// Reads a name, or takes it from a URL that has been pasted from a browser.
@@ -48,83 +49,63 @@ pub(crate) async fn explain(
     qtype: RecordType,
     client: IpAddr,
 ) -> Explanation {
-    let live = stub.live().clone();
+    let view = stub.view_of(client);
     let question = Question::new(name, qtype);
-    let group = live.blocking.group_of(client);
+    let (answer, steps) = view.live.resolver.explain(&question, Some(&view)).await;
     let mut explanation = Explanation {
         name: without_dot(&question.name),
-        group: group.name.clone(),
+        group: view.group().and_then(|group| group.name.clone()),
+        links: steps.into_iter().map(|step| step.text).collect(),
         ..Explanation::default()
     };
-    if let Some(outcome) = answered_before_lists(&live, &question) {
-        explanation.summary = format!("{} {outcome}", explanation.name);
+    if let Some(listing) = view.take_listing() {
+        explanation.add_listing(stub, &view, &question, listing).await;
         return explanation;
     }
-
-    let mut ruling = group.rule_on(&question);
-    let mut error = None;
-    if ruling.as_ref().is_none_or(|ruling| ruling.verdict == Verdict::Allow) {
-        let answer = stub.resolve_unfiltered(&live, &question).await;
-        ruling = group.rule_on_answer(&question, &answer, ruling.as_ref()).or(ruling);
-        error = answer.error;
-    }
-    match ruling {
-        Some(ruling) => explanation.add_ruling(stub, &question, ruling).await,
-        None => {
-            let outcome = unlisted(stub.destination(&live, &question), error);
-            explanation.summary = format!("{} {outcome}", explanation.name);
-        }
-    }
+    let first = Place { asked: &question, question: &question, follows_default_route: false };
+    let outcome = match (view.rule_on_link(first), answer.error) {
+        (Some(ruling), _) => ruling.by.to_owned(),
+        (None, Some(error)) => format!("on no list, but its lookup says: {}", error.text),
+        (None, None) => "not blocked".to_owned(),
+    };
+    explanation.summary = format!("{} is {outcome}", explanation.name);
     explanation
 }
 
-fn answered_before_lists(live: &Live, question: &Question) -> Option<&'static str> {
-    if live.hosts.answer(question).is_some() {
-        return Some("is answered from a hosts file");
-    }
-    let is_canary = question.name.wire() == FIREFOX_CANARY;
-    is_canary.then_some("is always denied, so that Firefox keeps using this stub")
-}
-
-fn unlisted(destination: Destination, error: Option<ExtendedError>) -> String {
-    match (destination, error) {
-        (Destination::Local, _) => {
-            "is a private name, which is answered here and never sent out".into()
-        }
-        (Destination::Network(Reason::Private), _) => {
-            "is a private name, which goes only to this network's resolver".into()
-        }
-        (_, Some(error)) => format!("is on no list, but its lookup says: {}", error.text),
-        (_, None) => "is not blocked".into(),
-    }
-}
-
 impl Explanation {
-    async fn add_ruling(&mut self, stub: &Stub, question: &Question, ruling: Ruling) {
-        let alias = (ruling.name != question.name).then(|| without_dot(&ruling.name));
-        self.via = ruling.address.map(|address| address.to_string()).or(alias);
-        let is_overridden = stub.is_overridden(question, &ruling);
-        let outcome = match &ruling.verdict {
+    async fn add_listing(
+        &mut self,
+        stub: &Stub,
+        view: &ClientView,
+        question: &Question,
+        listing: Listing,
+    ) {
+        let alias = (listing.name != question.name).then(|| without_dot(&listing.name));
+        self.via = listing.address.map(|address| address.to_string()).or(alias);
+        let is_lifted = listing.blocks() && view.is_lifted(question, &listing);
+        let outcome = match &listing.verdict {
+            _ if is_lifted => lifted(stub, question, &listing),
             Verdict::Allow => "is allowed by an exception".to_owned(),
-            _ if is_overridden => overridden(stub, question, &ruling),
             Verdict::Answer(addresses) => {
                 let addresses: Vec<_> = addresses.iter().map(IpAddr::to_string).collect();
                 format!("is given the address {} by a list", addresses.join(", "))
             }
+            Verdict::Alias(target) => {
+                format!("is made an alias of {} by a list", without_dot(target))
+            }
             Verdict::Block => "is blocked".to_owned(),
             Verdict::BlockType => format!("is blocked for the type {}", question.qtype),
         };
-        self.blocked =
-            !is_overridden && matches!(ruling.verdict, Verdict::Block | Verdict::BlockType);
+        self.blocked = listing.blocks() && !is_lifted;
         self.summary = match &self.via {
-            Some(via) if self.blocked => {
+            Some(via) if !is_lifted => {
                 format!("{} {outcome}, because it leads to {via}", self.name)
             }
             _ => format!("{} {outcome}", self.name),
         };
-        self.list = Some(ruling.list.source.to_string());
-        self.line = Some(ruling.line);
-        self.rule = tokio::task::spawn_blocking(move || ruling.read_rule()).await.ok().flatten();
+        self.list = Some(listing.list.source.to_string());
+        self.line = Some(listing.line);
+        self.rule = tokio::task::spawn_blocking(move || listing.read_rule()).await.ok().flatten();
     }
 
     pub(crate) fn rule_text(&self) -> &str {
@@ -132,9 +113,9 @@ impl Explanation {
     }
 }
 
-fn overridden(stub: &Stub, question: &Question, ruling: &Ruling) -> String {
+fn lifted(stub: &Stub, question: &Question, listing: &Listing) -> String {
     let overrides = &stub.overrides;
-    match overrides.allowed_for(&question.name).or_else(|| overrides.allowed_for(&ruling.name)) {
+    match overrides.allowed_for(&question.name).or_else(|| overrides.allowed_for(&listing.name)) {
         Some(left) => format!("is on a list, but you have allowed it for another {}", Span(left)),
         None => {
             let left = Span(overrides.paused_for().unwrap_or_default());
@@ -152,6 +133,6 @@ impl fmt::Display for Explanation {
         if let (Some(list), Some(line)) = (&self.list, self.line) {
             write!(f, "\n  list   {list}\n  line   {line}\n  rule   {}", self.rule_text())?;
         }
-        Ok(())
+        self.links.iter().try_for_each(|link| write!(f, "\n  link   {link}"))
     }
 }

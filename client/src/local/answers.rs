@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use oblique_wire::{Answer, Question, Rcode, RecordType, Section};
+use oblique_wire::{Answer, Name, Question, Rcode, RecordType, Section};
 
 /// Says that the name does not exist, or with NOERROR that it has no records of that type. The SOA
 /// record lets clients cache that.
@@ -29,6 +29,12 @@ pub(crate) fn with_addresses(question: &Question, addresses: &[IpAddr]) -> Answe
     if answer.records().next().is_none() {
         return denial(question, Rcode::NOERROR);
     }
+    answer
+}
+
+pub(crate) fn with_alias(question: &Question, target: &Name) -> Answer {
+    let mut answer = Answer::empty(question, Rcode::NOERROR);
+    answer.push(RecordType::CNAME, TTL, target.wire());
     answer
 }
 

@@ -3,7 +3,9 @@
 mod answers;
 mod hosts;
 mod private_names;
+mod zones;
 
-pub(crate) use answers::{denial, with_addresses};
+pub(crate) use answers::{denial, with_addresses, with_alias};
 pub(crate) use hosts::Hosts;
 pub(crate) use private_names::PrivateNames;
+pub(crate) use zones::ZoneSet;

@@ -7,7 +7,7 @@ use regex_automata::nfa::thompson::{self, NFA, State, WhichCaptures};
 use regex_automata::util::syntax;
 
 use crate::SkipReason;
-use crate::rule::{Effect, Pattern};
+use crate::rule::{Action, Effect, Pattern};
 
 /// What a list has used so far. A rule that does not fit is charged nothing.
 #[derive(Debug)]
@@ -58,7 +58,9 @@ impl Cost {
     pub(crate) fn of_effect(effect: &Effect) -> Self {
         let conditions =
             effect.only_types.len() + effect.except_types.len() + effect.except_zones.len();
-        let zones = effect.except_zones.iter().map(|zone| size_of_val(zone) + zone.wire().len());
+        let alias = if let Action::Alias(target) = &effect.action { Some(&**target) } else { None };
+        let names = effect.except_zones.iter().chain(alias);
+        let zones = names.map(|name| size_of_val(name) + name.wire().len());
         Self {
             bytes: MAP_ENTRY_BYTES + 2 * conditions + zones.sum::<usize>(),
             steps: conditions.saturating_sub(FREE_CONDITIONS) * STEPS_PER_CONDITION,

@@ -40,22 +40,48 @@ pub enum Verdict {
     BlockType,
     /// The name has these addresses, and no other records.
     Answer(Vec<IpAddr>),
+    /// The name is an alias of this one.
+    Alias(Name),
 }
 
 /// Returns the decision of lists that have equal standing, or `None` if no rule matches.
 ///
 /// An `$important` rule beats any other. After that an exception beats a block, and a block beats
-/// an address. Among equals the first list wins.
+/// a rewrite. Among equals the first list wins.
 pub fn decide<'a>(
     lists: impl Iterator<Item = &'a List> + Clone,
     subject: Subject<'_>,
 ) -> Option<Decision> {
+    best(lists.clone().enumerate(), lists, subject, |_| true)
+}
+
+/// Returns the rewrite that holds where no block does. Only an exception in its own list lifts one.
+pub fn find_rewrite<'a>(
+    lists: impl Iterator<Item = &'a List> + Clone,
+    subject: Subject<'_>,
+) -> Option<Decision> {
+    lists.clone().enumerate().filter(|(_, list)| list.has_rewrites).find_map(|list| {
+        best([list].into_iter(), lists.clone(), subject, |action| *action != Action::Block)
+            .filter(|decision| decision.verdict != Verdict::Allow)
+    })
+}
+
+/// The best of the rules in `asked` that `counts`, and that none of `lists` cancels.
+fn best<'a>(
+    asked: impl Iterator<Item = (usize, &'a List)>,
+    lists: impl Iterator<Item = &'a List> + Clone,
+    subject: Subject<'_>,
+    counts: impl Fn(&Action) -> bool,
+) -> Option<Decision> {
     let mut matched = Vec::new();
-    for (position, list) in lists.clone().enumerate() {
+    for (position, list) in asked {
         let consider = |line, pattern| {
             let rule = Rule { pattern, effect: list.effect_on(line).clone() };
             let is_cancelled = lists.clone().any(|other| other.cancels(&rule));
-            if rule.effect.applies_to(subject.name, subject.qtype) && !is_cancelled {
+            if rule.effect.applies_to(subject.name, subject.qtype)
+                && counts(&rule.effect.action)
+                && !is_cancelled
+            {
                 matched.push((rule.effect, position, line));
             }
         };
@@ -69,21 +95,22 @@ pub fn decide<'a>(
     matched.retain(|(effect, ..)| effect.rank() == best_rank);
     let (effect, list, line) = matched.first()?;
     let is_for_some_types = !effect.only_types.is_empty() || !effect.except_types.is_empty();
-    let verdict = match effect.action {
+    let verdict = match &effect.action {
         Action::Allow => Verdict::Allow,
         Action::Block if is_for_some_types => Verdict::BlockType,
         Action::Block => Verdict::Block,
         Action::Answer(_) => {
-            Verdict::Answer(addresses(matched.iter().map(|(effect, ..)| effect.action)))
+            Verdict::Answer(addresses(matched.iter().map(|(effect, ..)| &effect.action)))
         }
+        Action::Alias(target) => Verdict::Alias(Name::clone(target)),
     };
     Some(Decision { verdict, list: *list, line: *line })
 }
 
-fn addresses(actions: impl Iterator<Item = Action>) -> Vec<IpAddr> {
+fn addresses<'a>(actions: impl Iterator<Item = &'a Action>) -> Vec<IpAddr> {
     let mut addresses = Vec::new();
     for action in actions.take(MAX_ADDRESSES) {
-        if let Action::Answer(address) = action
+        if let Action::Answer(address) = *action
             && !addresses.contains(&address)
         {
             addresses.push(address);

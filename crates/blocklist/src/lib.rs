@@ -16,7 +16,7 @@ mod rule;
 mod syntax;
 mod table;
 
-pub use decision::{Decision, Subject, Verdict, decide};
+pub use decision::{Decision, Subject, Verdict, decide, find_rewrite};
 pub use list::{List, ListBuilder, Purpose};
 pub use syntax::SkipReason;
 pub use table::{Match, NameTable, NameTableBuilder, Scope};

@@ -24,6 +24,7 @@ pub struct List {
     /// million lines that all block make one run.
     runs: Vec<(u32, u32)>,
     cancelled: HashSet<Rule>,
+    pub(crate) has_rewrites: bool,
     len: usize,
     bytes: usize,
 }
@@ -33,6 +34,8 @@ pub struct List {
 pub enum Purpose {
     /// They are blocked, and `@@` marks an exception.
     Block,
+    /// The same, and the list is trusted to give addresses and aliases too.
+    Rewrite,
     /// Every entry is an exception.
     Allow,
 }
@@ -161,8 +164,13 @@ impl ListBuilder {
         if self.list.len >= MAX_RULES || is_bulky && self.bulky_rules > MAX_BULKY_RULES {
             return Err(SkipReason::TooManyRules);
         }
-        if self.purpose == Purpose::Allow {
-            rule.effect.action = Action::Allow;
+        match self.purpose {
+            Purpose::Allow => rule.effect.action = Action::Allow,
+            Purpose::Block if rule.effect.action.is_rewrite() => {
+                return Err(SkipReason::NotTrusted);
+            }
+            Purpose::Block => {}
+            Purpose::Rewrite => self.list.has_rewrites |= rule.effect.action.is_rewrite(),
         }
         if std::mem::take(&mut rule.effect.is_cancellation) {
             let text = if let Pattern::Regex(source) = &rule.pattern { source.len() } else { 0 };

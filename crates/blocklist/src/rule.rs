@@ -38,13 +38,15 @@ pub(crate) struct Effect {
     pub(crate) except_zones: Vec<Name>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum Action {
     #[default]
     Block,
     Allow,
-    /// Answers with this address, as safe-search lists do.
+    /// Answers with this address.
     Answer(IpAddr),
+    /// Answers with an alias of this name, as safe-search lists do.
+    Alias(Box<Name>),
 }
 
 impl Rule {
@@ -55,7 +57,9 @@ impl Rule {
 
 impl Effect {
     pub(crate) fn applies_to(&self, name: &Name, qtype: RecordType) -> bool {
-        (self.only_types.is_empty() || self.only_types.contains(&qtype))
+        // A rule for a whole zone may lead to a name inside it.
+        !matches!(&self.action, Action::Alias(target) if **target == *name)
+            && (self.only_types.is_empty() || self.only_types.contains(&qtype))
             && !self.except_types.contains(&qtype)
             && !self.except_zones.iter().any(|zone| name.is_within(zone))
     }
@@ -69,7 +73,7 @@ impl Effect {
     /// Among the rules that match, the one with the highest rank wins.
     pub(crate) fn rank(&self) -> (bool, u8) {
         let action = match self.action {
-            Action::Answer(_) => 0,
+            Action::Answer(_) | Action::Alias(_) => 0,
             Action::Block => 1,
             Action::Allow => 2,
         };
@@ -78,6 +82,10 @@ impl Effect {
 }
 
 impl Action {
+    pub(crate) fn is_rewrite(&self) -> bool {
+        matches!(self, Self::Answer(_) | Self::Alias(_))
+    }
+
     /// Lists block a name by giving it an address that leads nowhere.
     pub(crate) fn for_address(address: IpAddr) -> Self {
         if address.is_unspecified() || address.is_loopback() {

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 fn read(text: &str) -> (List, Vec<SkipReason>) {
-    let mut builder = ListBuilder::new(Purpose::Block, 0);
+    let mut builder = ListBuilder::new(Purpose::Rewrite, 0);
     let lines = (1..).zip(text.lines());
     let skipped = lines.filter_map(|(number, line)| builder.add_line(number, line.trim()).err());
     let skipped = skipped.collect();
@@ -173,6 +173,21 @@ fn a_real_address_is_an_answer_unless_the_name_is_blocked() {
 }
 
 #[test]
+fn a_rewrite_may_be_an_alias_and_needs_a_trusted_list() {
+    for text in [
+        "||s.test^$dnsrewrite=safe.s.test",
+        "||s.test^$dnsrewrite=NOERROR;CNAME;safe.s.test.",
+        "*.s.test CNAME safe.s.test.",
+    ] {
+        let alias = Some(Verdict::Alias("safe.s.test".parse().unwrap()));
+        assert_eq!(verdict(&[list(text)], "www.s.test", RecordType::A), alias, "{text}");
+        assert_eq!(verdict(&[list(text)], "safe.s.test", RecordType::A), None, "{text}");
+        let mut untrusted = ListBuilder::new(Purpose::Block, 0);
+        assert_eq!(untrusted.add_line(1, text), Err(SkipReason::NotTrusted));
+    }
+}
+
+#[test]
 fn a_decision_gives_its_list_and_line_and_addresses_match_answers() {
     let lists = [list("a.test"), list("# ads\n\n@@b.test\n||192.0.2.9^\nc.test")];
     let place = |name: &str, address: Option<[u8; 4]>| {
@@ -200,7 +215,9 @@ fn a_line_that_cannot_be_honoured_says_why_and_blocks_nothing() {
         ("a.test @work", "schedule"),
         ("/^(?!b)/", "look-around"),
         ("||a.test^$dnstype=BOGUS", "record type"),
-        ("a.test CNAME b.test.", "rewrite"),
+        ("a.test CNAME rpz-tcp-only.", "rewrite"),
+        ("||a.test^$dnsrewrite=NOERROR;TXT;b.test", "rewrite"),
+        ("||a.test^$dnsrewrite=SERVFAIL", "rewrite"),
         ("32.1.2.0.192.rpz-ip CNAME .", "trigger"),
         ("server=/a.test/192.0.2.1", "forwarding"),
         ("not a rule", "no syntax"),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use oblique_daemon::ctl::{Removed, Reply, Sample, top_clients};
 use oblique_resolver::{
-    ControlError, MissLimit, NegativeAnchor, Resolver, Step, StepKind, ZoneCount,
+    ControlError, MissLimit, NegativeAnchor, Resolver, Step, StepKind, View, ZoneCount,
 };
 use oblique_server::Server;
 use oblique_service::{Context, Failure, Span, unix_time};
@@ -16,18 +16,19 @@ use crate::{Command, Flush, Limit, LimitAction, Nta, Top, Trace};
 impl Command {
     /// Carries the command out.
     ///
-    /// `own_answer` gives the answers that the daemon finds before it asks its resolver, so that
-    /// `trace` shows the truth and sends no name out that a client's query would not.
+    /// `trace` takes the way of a client's query: past `own_answer`, which has what the daemon says
+    /// about itself, and through the resolver with `view`.
     pub async fn execute(
         self,
         resolver: &Resolver,
         server: &Server,
-        own_answer: impl AsyncFnOnce(&Question) -> Option<Answer>,
+        view: Option<&dyn View>,
+        own_answer: impl FnOnce(&Question) -> Option<Answer>,
     ) -> Result<Reply, Failure> {
         match self {
             Self::Top(Top::Clients(sample)) => top_clients(server, sample).await,
             Self::Top(Top::Zones(sample)) => top_zones(resolver, sample).await,
-            Self::Trace(arguments) => trace(resolver, &arguments, own_answer).await,
+            Self::Trace(arguments) => trace(resolver, &arguments, view, own_answer).await,
             Self::Flush(arguments) => flush(resolver, &arguments),
             Self::Nta(arguments) => nta(resolver, arguments),
             Self::Limit(arguments) => limit(resolver, arguments),
@@ -38,15 +39,16 @@ impl Command {
 async fn trace(
     resolver: &Resolver,
     trace: &Trace,
-    own_answer: impl AsyncFnOnce(&Question) -> Option<Answer>,
+    view: Option<&dyn View>,
+    own_answer: impl FnOnce(&Question) -> Option<Answer>,
 ) -> Result<Reply, Failure> {
     let question = Question::from_text(&trace.name, trace.rtype.as_deref())?;
-    let (answer, steps) = match own_answer(&question).await {
+    let (answer, steps) = match own_answer(&question) {
         Some(answer) => {
             let text = "the daemon answers this name by itself".to_owned();
             (answer, vec![Step { elapsed: Duration::ZERO, kind: StepKind::Local, text }])
         }
-        None => resolver.trace(&question).await,
+        None => resolver.trace(&question, view).await,
     };
     let is_validated = answer.header().has(Header::AD);
     let mut text: String = steps.iter().map(|step| format!("{step}\n")).collect();

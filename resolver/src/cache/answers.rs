@@ -1,14 +1,13 @@
 //! Answers as wire bytes with the offsets of their TTLs, so that a hit is a copy and a patch.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
-use oblique_wire::{
-    Answer, ExtendedError, Header, Name, Question, Rcode, Record, RecordType, Section,
-};
+use oblique_wire::{Answer, ExtendedError, Name, Question, Rcode, Record, RecordType, Section};
 use quick_cache::sync::Cache;
 use quick_cache::{DefaultHashBuilder, Lifecycle, Weighter};
 use serde::{Deserialize, Serialize};
@@ -51,13 +50,13 @@ pub(crate) struct SavedAnswer {
 struct Entry {
     answer: Answer,
     ttl_offsets: Box<[u16]>,
+    /// Which of the records are the addresses, whose order changes from hit to hit.
+    addresses: Range<u16>,
     stored: Instant,
     /// In seconds, as ages are.
     lifetime: u32,
     hits: AtomicU32,
     is_refreshing: AtomicBool,
-    /// A refresh has failed, and until this age the entry is served stale without another try.
-    stale_until: AtomicU32,
 }
 
 impl AnswerCache {
@@ -72,23 +71,21 @@ impl AnswerCache {
         let entry = self.entries.get(question)?;
         let age = entry.age(now);
         if age >= entry.lifetime {
-            let serves_stale = age < entry.stale_until.load(Relaxed);
-            return serves_stale
-                .then(|| Hit { answer: entry.stale_answer(), wants_refresh: false });
+            return None;
         }
         let wants_refresh = self.settings.prefetch && entry.claim_refresh(age);
-        Some(Hit { answer: entry.with_ttls(|ttl| ttl.saturating_sub(age)), wants_refresh })
+        Some(Hit { answer: entry.at_age(age), wants_refresh })
     }
 
-    /// An expired answer that may stand in for a failure.
-    pub(crate) fn stale(&self, question: &Question, now: Instant) -> Option<Answer> {
-        self.stale_entry(question, now).map(|entry| entry.stale_answer())
+    /// The answer as it was stored, however old it is, and when that was.
+    pub(crate) fn peek(&self, question: &Question) -> Option<(Answer, Instant)> {
+        self.entries.peek(question).map(|entry| (entry.answer.clone(), entry.stored))
     }
 
     /// Keeps what may be kept, and returns what the client should get.
     pub(crate) fn store(&self, question: &Question, mut answer: Answer, now: Instant) -> Answer {
         if !answer.rcode().is_conclusive() {
-            return self.store_failure(question, answer, now);
+            return answer;
         }
         let lifetime = self.bound_ttls(&mut answer);
         if lifetime > 0 && self.may_keep(&answer) {
@@ -99,19 +96,13 @@ impl AnswerCache {
         answer
     }
 
-    /// Returns how many answers went. Every SERVFAIL goes, since it does not show through which
-    /// names its aliases led.
+    /// Returns how many answers went.
     pub(crate) fn flush(&self, flush: &Flush) -> usize {
-        let now = Instant::now();
         let removed = Cell::new(0);
         self.entries.retain(|question, entry| {
-            let answer = &entry.answer;
-            let is_named = flush.takes_failure(&question.name)
-                || answer.alias_targets().any(|target| flush.takes_failure(&target));
-            let goes = !answer.rcode().is_conclusive() || is_named && !flush.failures_only;
-            // An entry that stays may be standing in for a failure, which is now tried again.
-            let was_standing_in = is_named && entry.stale_until.swap(0, Relaxed) > entry.age(now);
-            removed.set(removed.get() + usize::from(goes || was_standing_in));
+            let goes = flush.takes_data(&question.name)
+                || entry.answer.alias_targets().any(|target| flush.takes_data(&target));
+            removed.set(removed.get() + usize::from(goes));
             !goes
         });
         removed.get()
@@ -133,10 +124,8 @@ impl AnswerCache {
         }
     }
 
-    /// Every entry but the failures.
     pub(crate) fn save(&self) -> impl Iterator<Item = SavedAnswer> {
-        let answers = self.entries.iter().filter(|(_, entry)| entry.answer.rcode().is_conclusive());
-        answers.map(|(question, entry)| SavedAnswer {
+        self.entries.iter().map(|(question, entry)| SavedAnswer {
             name: question.name,
             qtype: question.qtype.0,
             dnssec_ok: question.dnssec_ok,
@@ -200,54 +189,30 @@ impl AnswerCache {
     }
 
     fn may_keep(&self, answer: &Answer) -> bool {
-        if answer.header().has(Header::TC)
-            || answer.error.as_ref().is_some_and(ExtendedError::is_stale)
-        {
-            return false;
-        }
         let has_data = answer.rcode() == Rcode::NOERROR && answer.answer_records().next().is_some();
         // With no SOA, only the operator's floor says how long a denial holds (RFC 2308, section 5).
         has_data
             || answer.records().any(|record| is_soa_of_denial(&record))
             || !self.settings.min_ttl.is_zero()
     }
-
-    fn store_failure(&self, question: &Question, failure: Answer, now: Instant) -> Answer {
-        let pause = seconds(self.settings.failure_ttl);
-        // Data that fails validation is no outage, and old data must not hide it.
-        let is_bogus = failure.error.as_ref().is_some_and(ExtendedError::is_bogus);
-        if !is_bogus && let Some(entry) = self.stale_entry(question, now) {
-            entry.stale_until.store(entry.age(now).saturating_add(pause), Relaxed);
-            return entry.stale_answer();
-        }
-        // A prefetch that fails leaves the answer in place.
-        let has_fresh =
-            self.entries.peek(question).is_some_and(|entry| entry.age(now) < entry.lifetime);
-        if pause > 0 && failure.rcode() == Rcode::SERVFAIL && !has_fresh {
-            self.entries.insert(question.clone(), Entry::new(failure.clone(), pause, now));
-        }
-        failure
-    }
-
-    fn stale_entry(&self, question: &Question, now: Instant) -> Option<Arc<Entry>> {
-        let entry = self.entries.peek(question)?;
-        let overdue = entry.age(now).checked_sub(entry.lifetime)?;
-        let is_usable =
-            overdue < seconds(self.settings.serve_stale) && entry.answer.rcode().is_conclusive();
-        is_usable.then_some(entry)
-    }
 }
 
 impl Entry {
     fn new(answer: Answer, lifetime: u32, stored: Instant) -> Arc<Self> {
+        let is_address = |record: &Record| record.address(&answer.message).is_some();
+        let first = answer.answer_records().take_while(|record| !is_address(record)).count();
+        let mut rest = answer.answer_records().skip(first).peekable();
+        let rtype = rest.peek().map(|record| record.rtype);
+        let count =
+            rest.take_while(|record| is_address(record) && Some(record.rtype) == rtype).count();
         Arc::new(Self {
+            addresses: first as u16..(first + count) as u16,
             ttl_offsets: answer.records().map(|record| record.ttl_offset() as u16).collect(),
             answer,
             stored,
             lifetime,
             hits: AtomicU32::new(0),
             is_refreshing: AtomicBool::new(false),
-            stale_until: AtomicU32::new(0),
         })
     }
 
@@ -265,23 +230,30 @@ impl Entry {
         self.lifetime - age <= self.lifetime / 10 && !self.is_refreshing.swap(true, Relaxed)
     }
 
-    fn with_ttls(&self, new_ttl: impl Fn(u32) -> u32) -> Answer {
+    fn at_age(&self, age: u32) -> Answer {
         let mut answer = self.answer.clone();
         for &offset in &self.ttl_offsets {
             if let Some(ttl) = answer.message[usize::from(offset)..].first_chunk_mut() {
-                *ttl = new_ttl(u32::from_be_bytes(*ttl)).to_be_bytes();
+                *ttl = u32::from_be_bytes(*ttl).saturating_sub(age).to_be_bytes();
             }
+        }
+        if self.addresses.len() > 1 {
+            self.rotate_addresses(&mut answer.message);
         }
         answer
     }
 
-    fn stale_answer(&self) -> Answer {
-        let code = match self.answer.rcode() {
-            Rcode::NXDOMAIN => ExtendedError::STALE_NXDOMAIN,
-            _ => ExtendedError::STALE_ANSWER,
-        };
-        let error = Some(ExtendedError::new(code, "no fresh answer could be had"));
-        Answer { error, ..self.with_ttls(|_| STALE_TTL) }
+    /// Many clients take the first address. Choosing it at random needs no counter that cores share.
+    fn rotate_addresses(&self, message: &mut [u8]) {
+        let offsets = &self.ttl_offsets[self.addresses.start.into()..self.addresses.end.into()];
+        let stored = &self.answer.message;
+        // The TTL is followed by two bytes of length, and then the address.
+        let length = usize::from(stored[usize::from(offsets[0]) + 5]);
+        let data = |offset: &u16| usize::from(*offset) + 6..usize::from(*offset) + 6 + length;
+        let rotated = offsets.iter().cycle().skip(rand::random_range(0..offsets.len()));
+        for (to, from) in offsets.iter().zip(rotated) {
+            message[data(to)].copy_from_slice(&stored[data(from)]);
+        }
     }
 }
 
@@ -314,12 +286,10 @@ fn is_soa_of_denial(record: &Record) -> bool {
     record.section == Section::Authority && record.rtype == RecordType::SOA
 }
 
-fn seconds(duration: Duration) -> u32 {
+pub(super) fn seconds(duration: Duration) -> u32 {
     duration.as_secs().try_into().unwrap_or(u32::MAX)
 }
 
 /// The entry, its key, their slots in the table and the allocator's rounding.
 const ENTRY_OVERHEAD: usize = 280;
 const POPULAR_HITS: u32 = 2;
-/// RFC 8767, section 4.
-const STALE_TTL: u32 = 30;

@@ -33,7 +33,11 @@ impl<K: Eq + Hash, V: Clone> Expiring<K, V> {
 
     /// Keeps `value` for `seconds`, but at most a day. `bytes` is the memory that it points to.
     pub(crate) fn insert(&self, key: K, value: V, seconds: u32, bytes: usize) {
-        let expiry = Instant::now() + Duration::from_secs(seconds.min(MAX_SECONDS).into());
+        self.insert_uncapped(key, value, seconds.min(MAX_SECONDS), bytes);
+    }
+
+    pub(super) fn insert_uncapped(&self, key: K, value: V, seconds: u32, bytes: usize) {
+        let expiry = Instant::now() + Duration::from_secs(seconds.into());
         let bytes = (SLOT_OVERHEAD + size_of::<(K, Entry<V>)>() + bytes) as u64;
         self.0.insert(key, Entry { value, expiry, bytes });
     }

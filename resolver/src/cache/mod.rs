@@ -1,12 +1,14 @@
-//! The answer cache, and the bounded map in which other parts keep delegations, keys and links.
+//! The caches of answers and of links, and the bounded map in which other parts keep what they learn.
 
 mod answers;
 mod expiring;
 mod flush;
+mod links;
 
 pub(crate) use answers::{AnswerCache, SavedAnswer};
 pub(crate) use expiring::Expiring;
 pub use flush::Flush;
+pub(crate) use links::{CachedLink, LinkCache};
 
 #[cfg(test)]
 mod tests;

@@ -3,7 +3,7 @@ use std::time::Duration;
 use hickory_proto::op::{Edns, Message, MessageType};
 use hickory_proto::rr::rdata::{CNAME, MX, TXT};
 use hickory_proto::rr::{RData, Record};
-use oblique_wire::{Answer, ExtendedError, Query, Question, Rcode, RecordType, ReplyStyle};
+use oblique_wire::{Answer, Query, Question, RecordType, ReplyStyle};
 use proptest::prelude::*;
 use tokio::time::Instant;
 
@@ -38,11 +38,6 @@ impl Filled {
     fn ttl(&self, age: u64) -> Option<u32> {
         self.get(age)?.lifetime()
     }
-
-    fn fail(&self, code: u16, age: u64) -> Answer {
-        let failure = Answer::failure(&self.question, ExtendedError::new(code, ""));
-        self.cache.store(&self.question, failure, self.at(age))
-    }
 }
 
 #[test]
@@ -68,17 +63,6 @@ fn one_client_refreshes_a_popular_answer() {
     let filled = Filled::new(&CacheSettings::default(), "www.z.");
     let refreshes = |age| filled.cache.get(&filled.question, filled.at(age)).unwrap().wants_refresh;
     assert_eq!([1, 2, 100, 280, 281].map(refreshes), [false, false, false, true, false]);
-}
-
-#[test]
-fn an_old_answer_stands_in_for_an_outage_but_not_for_bogus_data() {
-    let filled = Filled::new(&CacheSettings::default(), "www.z.");
-    let stale = filled.fail(ExtendedError::NETWORK_ERROR, 400);
-    assert_eq!((stale.rcode(), stale.lifetime()), (Rcode::NOERROR, Some(30)));
-    assert_eq!(filled.get(401), Some(stale));
-    assert_eq!(filled.fail(ExtendedError::DNSSEC_BOGUS, 500).rcode(), Rcode::SERVFAIL);
-    assert_eq!(filled.get(501).unwrap().rcode(), Rcode::SERVFAIL);
-    assert_eq!(filled.get(502), None);
 }
 
 #[test]

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::entry_points::EntryPoints;
 use super::keys::{DIGEST_SHA256, Dnskey, Ds, RSA_SHA256, is_supported};
 use super::rollover::TrustAnchor;
+use super::rule_zones::RuleZones;
 use crate::error::{ControlError, MAX_TEMPORARY, SetupError};
 use crate::master_file;
 use crate::settings::DnssecSettings;
@@ -22,8 +23,8 @@ pub(crate) struct Anchors {
     negative: HashSet<Name>,
     /// Those that the operator's commands have added.
     pub(crate) temporary: Rules<Name>,
-    /// Zones that are not part of the public tree. A trust anchor at one overrides this.
-    private: HashSet<Name>,
+    /// Those that are private are not validated, unless they have a trust anchor of their own.
+    pub(super) rule_zones: RuleZones,
 }
 
 /// How a name is validated. The anchor that is closest to the name decides.
@@ -49,7 +50,7 @@ pub struct NegativeAnchor {
 impl Anchors {
     pub(crate) fn load(
         settings: &DnssecSettings,
-        private: HashSet<Name>,
+        rule_zones: RuleZones,
     ) -> Result<Self, SetupError> {
         let mut configured = HashMap::new();
         for file in &settings.trust_anchors {
@@ -65,7 +66,7 @@ impl Anchors {
             trusted,
             negative: settings.negative_anchors.iter().cloned().collect(),
             temporary: Rules::new(MAX_TEMPORARY),
-            private,
+            rule_zones,
         })
     }
 
@@ -84,7 +85,7 @@ impl Anchors {
             {
                 return Coverage::Anchor(zone);
             }
-            if self.private.contains(zone) {
+            if self.rule_zones.is_private(zone) {
                 break;
             }
         }

@@ -208,7 +208,7 @@ impl Validator {
 }
 
 /// A question that a forwarder should answer even if it finds the data bogus.
-fn unchecked(name: &Name, qtype: RecordType) -> Question {
+pub(super) fn unchecked(name: &Name, qtype: RecordType) -> Question {
     Question { checking_disabled: true, ..Question::new(name.clone(), qtype) }
 }
 

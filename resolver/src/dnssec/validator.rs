@@ -200,7 +200,9 @@ impl Validator {
                 Err(error) if name == *top || error.is_fatal() => {
                     return Err(Rejection::Final(error));
                 }
-                Err(_) => break,
+                Err(LookupError::Bogus(_)) => break,
+                // Whether the link should be signed is not known, which is an outage.
+                Err(error) => return Err(Rejection::Reply(error)),
             }
         }
         Err(subject.reject(&signed_zone, DnssecFault::Unsigned.into()))

@@ -55,6 +55,10 @@ impl Budget {
         *spent = spent.saturating_sub(1);
     }
 
+    pub(crate) fn is_whole(&self) -> bool {
+        self.0.lock().spent == [0; Work::KINDS]
+    }
+
     pub(crate) fn is_half_spent(&self, work: Work) -> bool {
         self.0.lock().spent[work as usize] >= work.limit() / 2
     }

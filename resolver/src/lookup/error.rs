@@ -21,6 +21,9 @@ pub(crate) enum LookupError {
     /// A forwarder failed, and this is its own reason.
     #[error("{}", .0.text)]
     Upstream(ExtendedError),
+    /// A forwarder does not serve the name.
+    #[error("{}", .0.text)]
+    Refused(ExtendedError),
     #[error("the aliases loop, or are too many")]
     AliasLoop,
     #[error("zone {0}: the operator limits lookups in it, and there are too many")]
@@ -140,6 +143,11 @@ impl LookupError {
         matches!(self, Self::Budget(_) | Self::OutOfSockets)
     }
 
+    /// Whether it is a verdict on the data, ours or a forwarder's, and no outage.
+    pub(crate) fn is_bogus(&self) -> bool {
+        matches!(self, Self::Bogus(_)) || matches!(self, Self::Upstream(error) if error.is_bogus())
+    }
+
     pub(crate) fn zone_fault(&self) -> Option<&ZoneFault> {
         match self {
             Self::Zone(failure) => Some(&failure.1),
@@ -150,14 +158,16 @@ impl LookupError {
     /// What the client gets.
     pub(crate) fn to_answer(&self, question: &Question) -> Answer {
         match self {
-            Self::OverLimit(_) => Answer::refusal(question, self.to_extended_error()),
+            Self::OverLimit(_) | Self::Refused(_) => {
+                Answer::refusal(question, self.to_extended_error())
+            }
             _ => Answer::failure(question, self.to_extended_error()),
         }
     }
 
     fn to_extended_error(&self) -> ExtendedError {
         let code = match self {
-            Self::Upstream(error) => return error.clone(),
+            Self::Upstream(error) | Self::Refused(error) => return error.clone(),
             Self::Zone(_) | Self::Timeout => ExtendedError::NO_REACHABLE_AUTHORITY,
             Self::Bogus(bogus) => bogus.fault.code(),
             Self::OverLimit(_) => ExtendedError::PROHIBITED,

@@ -22,7 +22,7 @@ pub use trace::{Step, StepKind};
 pub(crate) struct Context {
     pub(crate) budget: Budget,
     pub(crate) deadline: Instant,
-    started: Instant,
+    pub(crate) started: Instant,
     notes: Mutex<Notes>,
     /// `None` unless the lookup is traced.
     steps: Option<Mutex<Vec<Step>>>,
@@ -67,8 +67,8 @@ impl Context {
         }
     }
 
-    pub(crate) fn into_steps(self) -> Vec<Step> {
-        self.steps.map(Mutex::into_inner).unwrap_or_default()
+    pub(crate) fn steps(&self) -> Vec<Step> {
+        self.steps.as_ref().map(|steps| steps.lock().clone()).unwrap_or_default()
     }
 
     pub(crate) fn note_overdue(&self, zone: &Name, server: SocketAddr) {

@@ -31,6 +31,8 @@ pub enum StepKind {
     Dnssec,
     /// Local data or policy decided something.
     Local,
+    /// A link was left to a source: a rule, a plain server, the default route or recursion.
+    Source,
 }
 
 impl fmt::Display for Step {

@@ -6,7 +6,7 @@ use ipnet::Ipv6Net;
 use oblique_wire::{Answer, ExtendedError, Name, Question, Rcode, RecordType, Section};
 
 use crate::nat64_prefix::{Nat64Prefix, RESERVED_OCTET};
-use crate::records::{AnswerWriter, Reply};
+use crate::records::{AnswerWriter, Link, Reply, RrSet};
 
 /// Makes up addresses in the prefix of the network's NAT64.
 #[derive(Clone, Copy)]
@@ -22,14 +22,14 @@ impl Dns64 {
         !(question.dnssec_ok && question.checking_disabled)
     }
 
-    /// Whether `answer` leaves an IPv6-only client without an address that it might have had.
-    pub(crate) fn wants_synthesis(question: &Question, answer: &Answer) -> bool {
+    /// Whether `answer`, which is for AAAA, leaves an IPv6-only client without an address that it might have had.
+    pub(crate) fn wants_synthesis(answer: &Answer) -> bool {
         let is_usable =
             |address| matches!(address, IpAddr::V6(address) if address.to_ipv4_mapped().is_none());
         // Many servers fail AAAA queries, so a failure counts as no data (section 5.1.2).
         let is_verdict = answer.rcode() == Rcode::NXDOMAIN
             || answer.error.as_ref().is_some_and(ExtendedError::is_bogus);
-        question.qtype == RecordType::AAAA && !is_verdict && !answer.addresses().any(is_usable)
+        !is_verdict && !answer.addresses().any(is_usable)
     }
 
     /// The answer to the AAAA `question` that `ipv4`, the answer for A, implies. `denial` is the
@@ -63,12 +63,13 @@ impl Dns64 {
                 has_address = true;
             }
         }
-        has_address
-            .then(|| Answer { error: ipv4.error.clone(), ..writer.finish(Rcode::NOERROR, 0) })
+        let error = ipv4.error.clone().or(denial.error.clone().filter(ExtendedError::is_stale));
+        has_address.then(|| Answer { error, ..writer.finish(Rcode::NOERROR, 0) })
     }
 
-    /// For the PTR question of an address in the prefix, the reverse name of the IPv4 address in it.
-    pub(crate) fn reverse_alias(self, question: &Question) -> Option<Name> {
+    /// For the PTR question of an address in the prefix, an alias to the reverse name of the IPv4
+    /// address in it.
+    pub(crate) fn reverse_alias(self, question: &Question) -> Option<Link> {
         if question.qtype != RecordType::PTR {
             return None;
         }
@@ -77,7 +78,10 @@ impl Dns64 {
         let octets = address.octets();
         let embedded: Vec<u8> = self.positions().map(|position| octets[position]).collect();
         let embedded = <[u8; 4]>::try_from(embedded).ok()?;
-        Some(Name::reverse_of(embedded.into()))
+        let target = Name::reverse_of(embedded.into()).wire().to_vec();
+        let alias =
+            RrSet::single(question.name.clone(), RecordType::CNAME, REVERSE_ALIAS_TTL, target);
+        Some(Link::of_set(alias, question.qtype))
     }
 
     /// RFC 6052, section 2.2.
@@ -120,6 +124,7 @@ fn reversed_address(name: &Name) -> Option<Ipv6Addr> {
 }
 
 const WELL_KNOWN_PREFIX: Ipv6Addr = Ipv6Addr::new(0x64, 0xff9b, 0, 0, 0, 0, 0, 0);
+const REVERSE_ALIAS_TTL: u32 = 600;
 /// Section 5.1.7.
 const TTL_WITHOUT_SOA: u32 = 600;
 /// The name may have real IPv6 addresses, which should get another chance soon.

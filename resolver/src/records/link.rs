@@ -40,6 +40,12 @@ impl Link {
         Self { found, proof, origin: None }
     }
 
+    /// The link of a set that is at the name, which is an alias if it is not of the type asked for.
+    pub(crate) fn of_set(set: RrSet, qtype: RecordType) -> Self {
+        let is_data = set.rtype == qtype || qtype == RecordType::ANY;
+        Self::new(if is_data { Found::Data(set) } else { Found::Alias(set) }, Vec::new())
+    }
+
     /// Takes from `reply` only what bears on `question`.
     pub(crate) fn from_reply(reply: &Reply, question: &Question) -> Self {
         let found = Found::in_reply(reply, question);
@@ -69,6 +75,15 @@ impl Link {
         match &mut self.found {
             Found::Data(set) | Found::Alias(set) => Some(set),
             Found::NoData | Found::NoName => None,
+        }
+    }
+
+    /// The name at which the chain goes on, if this is the link at `name` for `qtype`.
+    pub(crate) fn leads_to(&self, name: &Name, qtype: RecordType) -> Option<Name> {
+        match &self.found {
+            // A question for the CNAME itself ends at the one that a DNAME implies.
+            Found::Alias(set) if qtype != RecordType::CNAME => set.redirect(name),
+            _ => None,
         }
     }
 

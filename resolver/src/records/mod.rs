@@ -1,11 +1,15 @@
 //! Record sets: reading them out of replies, and writing them into answers.
 
+mod addresses;
+mod known;
 mod link;
 mod reply;
 mod rrset;
 mod rrsig;
 mod writer;
 
+pub(crate) use addresses::addresses_of;
+pub(crate) use known::{KnownLink, MAX_ALIASES, Status};
 pub(crate) use link::{Found, Link, Origin, reusable_seconds};
 pub(crate) use reply::Reply;
 pub(crate) use rrset::{RrSet, canonical_data};

@@ -1,6 +1,6 @@
 use oblique_wire::{
-    Error, Header, MAX_MESSAGE, Name, Question, Record, RecordType, Records, Section,
-    decompress_name,
+    Error, ExtendedError, Header, MAX_MESSAGE, Name, Question, Record, RecordType, Records,
+    Section, decompress_name,
 };
 
 use super::rrset::{EmbeddedNames, RrSet};
@@ -11,6 +11,8 @@ pub(crate) struct Reply {
     pub(crate) header: Header,
     /// The high bits of the response code, from the OPT record.
     pub(crate) extended_rcode: u8,
+    /// A forwarder's reason for an answer that is not the usual one.
+    pub(crate) error: Option<ExtendedError>,
     pub(crate) answer: Vec<RrSet>,
     pub(crate) authority: Vec<RrSet>,
     /// Only addresses.

@@ -3,6 +3,8 @@ use std::net::IpAddr;
 
 use oblique_wire::{Name, RecordType};
 
+use super::addresses::addresses_in;
+
 /// The records of one name and type, with their signatures.
 #[derive(Clone, Debug)]
 pub(crate) struct RrSet {
@@ -34,6 +36,11 @@ impl RrSet {
     /// The addresses of an A or AAAA set.
     pub(crate) fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.data.iter().filter_map(|data| self.rtype.address_in(data))
+    }
+
+    /// Those, or the hints of an SVCB or HTTPS set.
+    pub(crate) fn addresses_and_hints(&self) -> impl Iterator<Item = IpAddr> {
+        self.data.iter().flat_map(|data| addresses_in(self.rtype, data))
     }
 
     /// The TTL that it has in a denial, where a SOA's last field caps it (RFC 2308, section 5).

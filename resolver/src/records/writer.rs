@@ -23,17 +23,12 @@ impl<'a> AnswerWriter<'a> {
 
     /// Adds `set` under that TTL, with its signatures if the question asks for them.
     pub(crate) fn push_set(&mut self, section: Section, set: &RrSet, ttl: u32) {
-        self.push_set_as(section, &set.name, set, ttl);
-    }
-
-    /// The same under another owner, as for a wildcard.
-    pub(crate) fn push_set_as(&mut self, section: Section, owner: &Name, set: &RrSet, ttl: u32) {
         for data in &set.data {
-            self.push(section, owner, set.rtype, ttl, data);
+            self.push(section, &set.name, set.rtype, ttl, data);
         }
         if self.question.dnssec_ok {
             for data in &set.signatures {
-                self.push(section, owner, RecordType::RRSIG, ttl, data);
+                self.push(section, &set.name, RecordType::RRSIG, ttl, data);
             }
         }
     }

@@ -4,12 +4,14 @@ use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use oblique_wire::{Answer, ExtendedError, Name, Question, RecordType};
+use oblique_wire::{Answer, Name, Question, RecordType};
 use serde::{Deserialize, Serialize};
 
-use super::engine::Engine;
+use crate::chase::Engine;
 use crate::dnssec::EntryPoints;
 use crate::nat64_prefix::Nat64Prefix;
+use crate::policy::RebindingFilter;
+use crate::records::addresses_of;
 use crate::settings::{RuleUpstream, Settings};
 use crate::source::Source;
 
@@ -37,6 +39,7 @@ enum ZoneSetting {
     Unvalidated,
     /// With a fingerprint of its records.
     LocalZone(u64),
+    ValidatedIfSigned,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -113,22 +116,23 @@ impl<'a> Change<'a> {
     }
 
     pub(super) fn makes_wrong(&self, question: &Question, answer: &Answer, lifetime: u32) -> bool {
-        !answer.rcode().is_conclusive()
-            || self.affects(&question.name)
+        self.affects(&question.name)
             || !self.zones.is_empty() && answer.alias_targets().any(|target| self.affects(&target))
             || self.changes_policy(question, answer)
             || self.changes_dns64(question)
-            || self.changes_rebinding(answer)
+            || self.changes_rebinding(question, answer)
             || self.changes_ttl(answer, Duration::from_secs(lifetime.into()))
     }
 
     fn changes_policy(&self, question: &Question, answer: &Answer) -> bool {
-        // A made-up AAAA record no longer shows the address that a rule may name.
-        let may_be_synthesised = self.new.dns64.is_some() && question.qtype == RecordType::AAAA;
         self.old.policy_zones != self.new.policy_zones
-            && (has_code(answer, &[ExtendedError::BLOCKED, ExtendedError::CENSORED])
-                || may_be_synthesised
+            && (self.may_hide_addresses(question, answer)
                 || self.engine.policy.concern(question, answer))
+    }
+
+    /// An answer that was filtered or made up no longer shows what a filter would judge it by.
+    fn may_hide_addresses(&self, question: &Question, answer: &Answer) -> bool {
+        answer.error.is_some() || self.new.dns64.is_some() && question.qtype == RecordType::AAAA
     }
 
     fn changes_dns64(&self, question: &Question) -> bool {
@@ -136,11 +140,12 @@ impl<'a> Change<'a> {
             && matches!(question.qtype, RecordType::AAAA | RecordType::PTR)
     }
 
-    fn changes_rebinding(&self, answer: &Answer) -> bool {
-        let is_withheld_now =
-            || self.engine.rebinding.as_ref().is_some_and(|filter| filter.withholds(answer));
+    fn changes_rebinding(&self, question: &Question, answer: &Answer) -> bool {
+        let withholds =
+            |filter: &RebindingFilter| filter.withholds(&question.name, addresses_of(answer));
         self.old.private_zones != self.new.private_zones
-            && (has_code(answer, &[ExtendedError::FILTERED]) || is_withheld_now())
+            && (self.may_hide_addresses(question, answer)
+                || self.engine.rebinding.as_deref().is_some_and(withholds))
     }
 
     fn changes_ttl(&self, answer: &Answer, lifetime: Duration) -> bool {
@@ -152,10 +157,6 @@ impl<'a> Change<'a> {
         let may_have_been_raised = new.min < old.min && lifetime <= old.min;
         may_have_been_raised || lifetime > new.max || is_denial && lifetime > new.max_negative
     }
-}
-
-fn has_code(answer: &Answer, codes: &[u16]) -> bool {
-    answer.error.as_ref().is_some_and(|error| codes.contains(&error.code))
 }
 
 fn upstream_settings(
@@ -170,7 +171,7 @@ fn upstream_settings(
     let servers = |servers: &[SocketAddr]| {
         servers.iter().copied().map(ZoneSetting::Server).collect::<Vec<_>>()
     };
-    let mut by_zone = vec![(Name::root(), servers(engine.chaser.upstreams.recursor.root_hints()))];
+    let mut by_zone = vec![(Name::root(), servers(engine.fetcher.upstreams.recursor.root_hints()))];
     by_zone.extend(settings.forward.as_deref().map(|source| (Name::root(), forwarded(source))));
     for rule in &settings.rules {
         let of_rule = match &rule.upstream {
@@ -186,15 +187,19 @@ fn upstream_settings(
 
 fn other_settings(settings: &Settings, engine: &Engine) -> Vec<(Name, ZoneSetting)> {
     let mut all = Vec::new();
-    let anchors = &engine.chaser.validator.anchors;
+    let anchors = &engine.fetcher.validator.anchors;
     for anchor in anchors.trust_anchors().filter(|_| anchors.validates) {
         all.push((anchor.zone.clone(), ZoneSetting::TrustAnchor(anchor.configured.clone())));
     }
     for zone in &settings.dnssec.negative_anchors {
         all.push((zone.clone(), ZoneSetting::NegativeAnchor));
     }
-    for rule in settings.rules.iter().filter(|rule| !rule.validate) {
-        all.push((rule.zone.clone(), ZoneSetting::Unvalidated));
+    for rule in &settings.rules {
+        match rule.validate {
+            Some(true) => {}
+            Some(false) => all.push((rule.zone.clone(), ZoneSetting::Unvalidated)),
+            None => all.push((rule.zone.clone(), ZoneSetting::ValidatedIfSigned)),
+        }
     }
     for zone in engine.zones.iter().chain(engine.special.iter()) {
         all.push((zone.apex.clone(), ZoneSetting::LocalZone(zone.fingerprint())));

@@ -6,30 +6,40 @@ use std::time::Duration;
 use oblique_service::{Rule, Span};
 use oblique_wire::{Answer, Name, Question};
 
-use super::front::{Resolver, refuse_unsupported};
+use super::front::{Resolver, answer_by};
 use super::top_zones::ZoneCount;
 use crate::cache::Flush;
+use crate::chase::{Patience, View, Walk};
 use crate::dnssec::{Anchors, NegativeAnchor};
 use crate::error::ControlError;
-use crate::lookup::{Context, Step};
+use crate::lookup::{Context, Step, StepKind};
 use crate::policy::MissLimit;
 
 impl Resolver {
     /// Looks `question` up with empty caches, and returns each step. The real caches are neither
     /// read nor changed.
-    pub async fn trace(&self, question: &Question) -> (Answer, Vec<Step>) {
-        let context = Context::traced();
-        let answer = match refuse_unsupported(question) {
-            Some(refusal) => refusal,
-            None => self.0.engine.afresh().answer(question, &context).await,
-        };
-        (answer, context.into_steps())
+    pub async fn trace(&self, question: &Question, view: Option<&dyn View>) -> (Answer, Vec<Step>) {
+        let (engine, context) = (self.0.engine.afresh(), Arc::new(Context::traced()));
+        let walk = Walk { engine: &engine, ..self.0.walk(view, Patience::Full(&context)) };
+        (answer_by(walk, question).await, context.steps())
+    }
+
+    /// Answers `question` as for a client, and returns the steps that say who decided each link.
+    pub async fn explain(
+        &self,
+        question: &Question,
+        view: Option<&dyn View>,
+    ) -> (Answer, Vec<Step>) {
+        let context = Arc::new(Context::traced());
+        let answer = answer_by(self.0.walk(view, self.0.client_patience(&context)), question).await;
+        let mut steps = context.steps();
+        steps.retain(|step| matches!(step.kind, StepKind::Local | StepKind::Source));
+        (answer, steps)
     }
 
     /// Forgets cached answers, and what else is known of their names. Returns how many entries went.
     pub fn flush(&self, flush: &Flush) -> usize {
-        self.0.invalidate_running_lookups();
-        self.0.engine.chaser.flush(flush) + self.0.cache.flush(flush)
+        self.0.engine.fetcher.flush(flush) + self.0.cache.flush(flush)
     }
 
     /// Stops validating `zone` for `duration` (RFC 7646), with effect at once.
@@ -62,21 +72,21 @@ impl Resolver {
         duration: Duration,
     ) -> Result<(), ControlError> {
         check_duration(duration)?;
-        self.0.engine.chaser.limits.add(Rule::lasting(zone.clone(), per_second, duration))?;
+        self.0.engine.fetcher.limits.add(Rule::lasting(zone.clone(), per_second, duration))?;
         tracing::info!(%zone, per_second, duration = %Span(duration), "the operator has limited a zone");
         Ok(())
     }
 
     /// Lifts a limit that [`Self::limit_misses`] has set.
     pub fn remove_miss_limit(&self, zone: &Name) -> Result<(), ControlError> {
-        self.0.engine.chaser.limits.remove(zone)?;
+        self.0.engine.fetcher.limits.remove(zone)?;
         tracing::info!(%zone, "the operator has lifted a zone's limit");
         Ok(())
     }
 
     /// The limits that are in force.
     pub fn miss_limits(&self) -> Vec<MissLimit> {
-        self.0.engine.chaser.limits.list()
+        self.0.engine.fetcher.limits.list()
     }
 
     /// Counts the questions of the next `duration` by zone, busiest first, and keeps nothing.
@@ -101,7 +111,7 @@ impl Resolver {
     }
 
     pub(super) fn anchors(&self) -> &Anchors {
-        &self.0.engine.chaser.validator.anchors
+        &self.0.engine.fetcher.validator.anchors
     }
 }
 

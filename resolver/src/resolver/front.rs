@@ -1,37 +1,35 @@
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, LazyLock, Once, Weak};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use oblique_wire::{Answer, ExtendedError, Question, Rcode, RecordType};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::basis::Basis;
-use super::engine::Engine;
-use super::in_flight::{InFlight, SharedLookup};
 use super::setup;
 use super::top_zones::ZoneSampler;
 use crate::cache::AnswerCache;
+use crate::chase::{Engine, Outcome, Patience, View, Walk, leaves_alone};
 use crate::error::SetupError;
 use crate::lookup::{Context, LOOKUP_TIMEOUT, LookupError};
 use crate::metrics::METRICS;
 use crate::settings::Settings;
 use crate::source::Source;
 
-/// Answers questions from local zones, from the cache, or by a lookup. Clones share everything.
+/// Answers questions from local data, from the cache, or by lookups. Clones share everything.
 #[derive(Clone)]
 pub struct Resolver(pub(super) Arc<Inner>);
 
 pub(super) struct Inner {
     pub(super) engine: Engine,
+    /// Whole answers in which no view had a say.
     pub(super) cache: AnswerCache,
-    pub(super) in_flight: InFlight,
     pub(super) sampler: ZoneSampler,
     pub(super) basis: Basis,
     client_timeout: Duration,
-    /// A lookup's answer is cached only if this has not changed while it ran.
-    generation: AtomicU64,
     /// Another resolver has taken the cache over.
     is_retired: AtomicBool,
     anchor_refresher: Once,
@@ -46,28 +44,31 @@ impl Resolver {
             cache: setup::answer_cache(&settings)?,
             basis: Basis::new(&settings, &engine),
             engine,
-            in_flight: InFlight::default(),
             sampler: ZoneSampler::default(),
             client_timeout: settings.client_timeout,
-            generation: AtomicU64::new(0),
             is_retired: AtomicBool::new(false),
             anchor_refresher: Once::new(),
         })))
     }
 
-    /// The answer, from wherever it is.
+    /// The answer, from wherever it is, for a client that has no view.
     pub async fn resolve(&self, question: &Question) -> Answer {
-        match self.resolve_now(question) {
+        self.resolve_in(question, None).await
+    }
+
+    /// The same for a client that may have one.
+    pub async fn resolve_in(&self, question: &Question, view: Option<&dyn View>) -> Answer {
+        match self.resolve_now(question, view) {
             Some(answer) => answer,
-            None => self.resolve_slowly(question).await,
+            None => self.resolve_slowly(question, view).await,
         }
     }
 
     /// The answer, if it needs no waiting. This is the hot path.
-    pub fn resolve_now(&self, question: &Question) -> Option<Answer> {
+    pub fn resolve_now(&self, question: &Question, view: Option<&dyn View>) -> Option<Answer> {
         let answer = refuse_unsupported(question)
-            .or_else(|| self.0.engine.local_answer(question))
-            .or_else(|| self.cached(question));
+            .or_else(|| self.cached(question, view))
+            .or_else(|| self.without_waiting(question, view));
         self.0.sampler.count(&question.name, |count| {
             count.queries += 1;
             match &answer {
@@ -79,42 +80,47 @@ impl Resolver {
     }
 
     /// The answer when [`Self::resolve_now`] had none.
-    pub async fn resolve_slowly(&self, question: &Question) -> Answer {
+    pub async fn resolve_slowly(&self, question: &Question, view: Option<&dyn View>) -> Answer {
         METRICS.cache_misses.inc();
-        let answer = self.wait_for_lookup(question).await;
+        self.start_anchor_refresher();
+        let context = self.0.new_context();
+        let patience = self.0.client_patience(&context);
+        let outcome = self.0.walk_and_store(question, view, patience).await;
+        let answer = answer_of(outcome, question);
         count_if_stale(&answer);
         self.0.sampler.count(&question.name, |count| count.add_rcode(answer.rcode()));
         answer
     }
 
-    fn cached(&self, question: &Question) -> Option<Answer> {
+    fn cached(&self, question: &Question, view: Option<&dyn View>) -> Option<Answer> {
         let hit = self.0.cache.get(question, Instant::now())?;
+        if view.is_some_and(|view| !leaves_alone(view, question, &hit.answer)) {
+            return None;
+        }
         METRICS.cache_hits.inc();
-        count_if_stale(&hit.answer);
         if hit.wants_refresh {
-            self.join_or_start_lookup(question);
+            self.start_refresh(question.clone(), view.map(View::detach));
         }
         Some(hit.answer)
     }
 
-    async fn wait_for_lookup(&self, question: &Question) -> Answer {
-        let stale = self.0.cache.stale(question, Instant::now());
-        let Some(lookup) = self.join_or_start_lookup(question) else {
-            return stale.unwrap_or_else(|| LookupError::Busy.to_answer(question));
-        };
-        let mut patience = self.0.client_timeout;
-        if stale.is_some() {
-            patience = patience.min(STALE_AFTER);
+    /// The answer, if its links are local or cached.
+    fn without_waiting(&self, question: &Question, view: Option<&dyn View>) -> Option<Answer> {
+        let outcome = self.0.walk_and_store(question, view, Patience::None).now_or_never()??;
+        if outcome.needs_upstream {
+            METRICS.cache_hits.inc();
+            count_if_stale(&outcome.answer);
         }
-        let fresh = timeout(patience, lookup.answer).await.ok().flatten();
-        fresh.or(stale).unwrap_or_else(|| lookup.context.timeout_error().to_answer(question))
+        Some(outcome.answer)
     }
 
-    fn join_or_start_lookup(&self, question: &Question) -> Option<SharedLookup> {
+    fn start_refresh(&self, question: Question, view: Option<Box<dyn View>>) {
         self.start_anchor_refresher();
-        self.0.in_flight.join_or_start(question, |context| {
-            self.0.clone().look_up_and_store(question.clone(), context)
-        })
+        let inner = self.0.clone();
+        tokio::spawn(async move {
+            let context = inner.new_context();
+            inner.walk_and_store(&question, view.as_deref(), Patience::Full(&context)).await;
+        });
     }
 
     fn start_anchor_refresher(&self) {
@@ -125,26 +131,40 @@ impl Resolver {
 }
 
 impl Inner {
-    /// Keeps lookups that are under way from caching what they found before a flush.
-    pub(super) fn invalidate_running_lookups(&self) {
-        self.generation.fetch_add(1, Relaxed);
-    }
-
     pub(super) fn retire(&self) {
         self.is_retired.store(true, Relaxed);
     }
 
-    async fn look_up_and_store(
-        self: Arc<Self>,
-        question: Question,
-        context: Arc<Context>,
-    ) -> Answer {
-        let generation = self.generation.load(Relaxed);
-        let answer = self.engine.answer(&question, &context).await;
-        if self.generation.load(Relaxed) != generation || self.is_retired.load(Relaxed) {
-            return answer;
+    pub(super) fn walk<'a>(
+        &'a self,
+        view: Option<&'a dyn View>,
+        patience: Patience<'a>,
+    ) -> Walk<'a> {
+        Walk { engine: &self.engine, view, answers: &self.cache, patience }
+    }
+
+    pub(super) fn client_patience<'a>(&self, context: &'a Arc<Context>) -> Patience<'a> {
+        Patience::Client { context, deadline: context.started + self.client_timeout }
+    }
+
+    fn new_context(&self) -> Arc<Context> {
+        Arc::new(Context::new(self.engine.fetcher.in_flight.time_limit()))
+    }
+
+    async fn walk_and_store(
+        &self,
+        question: &Question,
+        view: Option<&dyn View>,
+        patience: Patience<'_>,
+    ) -> Option<Outcome> {
+        let generation = || self.engine.fetcher.generation.load(Relaxed);
+        let at_start = generation();
+        let mut outcome = self.walk(view, patience).answer(question).await?;
+        let is_current = generation() == at_start && !self.is_retired.load(Relaxed);
+        if outcome.needs_upstream && outcome.suits_others && is_current {
+            outcome.answer = self.cache.store(question, outcome.answer, Instant::now());
         }
-        self.cache.store(&question, answer, Instant::now())
+        Some(outcome)
     }
 }
 
@@ -155,7 +175,8 @@ impl Source for Resolver {
         question: &'a Question,
     ) -> BoxFuture<'a, Result<Answer, ExtendedError>> {
         Box::pin(async move {
-            let answer = self.0.engine.answer(question, &Context::new(LOOKUP_TIMEOUT)).await;
+            let context = Arc::new(Context::new(LOOKUP_TIMEOUT));
+            let answer = answer_by(self.0.walk(None, Patience::Full(&context)), question).await;
             match answer.error {
                 Some(error) if answer.rcode() == Rcode::SERVFAIL => Err(error),
                 _ => Ok(answer),
@@ -169,11 +190,24 @@ async fn refresh_anchors(resolver: Weak<Inner>) {
     loop {
         sleep(ANCHOR_CHECK_INTERVAL).await;
         let Some(inner) = resolver.upgrade() else { return };
-        inner.engine.chaser.validator.refresh_anchors().await;
+        inner.engine.fetcher.validator.refresh_anchors().await;
     }
 }
 
-pub(super) fn refuse_unsupported(question: &Question) -> Option<Answer> {
+/// The answer of a walk that may wait. It is not cached.
+pub(super) async fn answer_by(walk: Walk<'_>, question: &Question) -> Answer {
+    match refuse_unsupported(question) {
+        Some(refusal) => refusal,
+        None => answer_of(walk.answer(question).await, question),
+    }
+}
+
+/// A walk that may wait always has an outcome.
+fn answer_of(outcome: Option<Outcome>, question: &Question) -> Answer {
+    outcome.map_or_else(|| LookupError::Timeout.to_answer(question), |outcome| outcome.answer)
+}
+
+fn refuse_unsupported(question: &Question) -> Option<Answer> {
     use RecordType as T;
     let refusal =
         |text| Answer::refusal(question, ExtendedError::new(ExtendedError::NOT_SUPPORTED, text));
@@ -193,6 +227,4 @@ fn count_if_stale(answer: &Answer) {
     }
 }
 
-/// How long a client waits for a fresh answer when there is a stale one (RFC 8767, section 5).
-const STALE_AFTER: Duration = Duration::from_millis(1800);
 const ANCHOR_CHECK_INTERVAL: Duration = Duration::from_hours(1);

@@ -1,7 +1,8 @@
 //! Keeps the caches warm when one resolver replaces another, in a reload or in a new process.
 //!
 //! Answers, delegations, keys, what is known of servers, and the operator's temporary settings are
-//! passed on. Links and proofs are not, since they are kept for only a few minutes anyway.
+//! passed on. Links and proofs are not. They are reused for only a few minutes, and a stale link
+//! can be read out of an answer.
 
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::sync::Arc;
@@ -48,27 +49,27 @@ impl Resolver {
     }
 
     fn state(&self) -> SavedState {
-        let chaser = &self.0.engine.chaser;
+        let fetcher = &self.0.engine.fetcher;
         SavedState {
-            servers: chaser.upstreams.recursor.save(),
-            trust: chaser.validator.save(),
+            servers: fetcher.upstreams.recursor.save(),
+            trust: fetcher.validator.save(),
             negative_anchors: self.negative_anchors(),
             limits: self.miss_limits(),
         }
     }
 
     fn learn(&self, state: SavedState, change: &Change<'_>) {
-        let chaser = &self.0.engine.chaser;
-        chaser.upstreams.recursor.restore(state.servers, |name| change.reroutes(name));
+        let fetcher = &self.0.engine.fetcher;
+        fetcher.upstreams.recursor.restore(state.servers, |name| change.reroutes(name));
         for trust in state.trust.into_iter().filter(|trust| !change.affects(&trust.zone)) {
-            chaser.validator.restore(trust);
+            fetcher.validator.restore(trust);
         }
         // These cannot be too many, since they fitted the old resolver.
         for NegativeAnchor { zone, time_left } in state.negative_anchors {
             let _ = time_left.map(|left| self.start_negative_anchor(Rule::lasting(zone, (), left)));
         }
         for MissLimit { zone, per_second, time_left } in state.limits {
-            let _ = time_left.map(|left| chaser.limits.add(Rule::lasting(zone, per_second, left)));
+            let _ = time_left.map(|left| fetcher.limits.add(Rule::lasting(zone, per_second, left)));
         }
     }
 }

@@ -1,14 +1,12 @@
 //! The [`Resolver`] itself: the way of a question from a client to the cache, and on to a lookup.
 //!
-//! `front` is the hot path, and `engine` does a lookup. `control` and `status` serve the operator, and
-//! `handover` keeps the caches warm across a reload or a restart.
+//! `front` is the hot path. `control` and `status` serve the operator, and `handover` keeps the
+//! caches warm across a reload or a restart.
 
 mod basis;
 mod control;
-mod engine;
 mod front;
 mod handover;
-mod in_flight;
 mod setup;
 mod status;
 mod top_zones;

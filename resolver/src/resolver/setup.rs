@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use oblique_wire::Name;
+use oblique_wire::{Name, Question, RecordType};
 
-use super::engine::Engine;
-use crate::cache::{AnswerCache, Expiring};
-use crate::chase::Chaser;
-use crate::dnssec::{Anchors, Validator, load_root_zone};
+use crate::cache::{AnswerCache, LinkCache};
+use crate::chase::Engine;
+use crate::dnssec::{Anchors, RuleZones, Validator, load_root_zone};
 use crate::error::SetupError;
+use crate::fetch::{Fetcher, InFlight};
 use crate::policy::{Dns64, MissLimits, PolicyZones, RebindingFilter};
 use crate::recursion::{Recursor, root_servers};
 use crate::settings::{RuleUpstream, Settings};
@@ -30,8 +30,8 @@ pub(super) fn engine(settings: &Settings) -> Result<Engine, SetupError> {
     };
     Ok(Engine {
         zones: Arc::new(local_zones(settings)?),
+        fetcher: Arc::new(fetcher(settings, &special)?),
         special: Arc::new(special),
-        chaser: Arc::new(chaser(settings)?),
         rebinding: rebinding_filter(settings).map(Arc::new),
         policy: Arc::new(PolicyZones::load(&settings.policy_zones)?),
         dns64: settings.dns64.map(Dns64::new),
@@ -49,10 +49,14 @@ fn local_zones(settings: &Settings) -> Result<Zones, SetupError> {
     Ok(zones)
 }
 
-fn chaser(settings: &Settings) -> Result<Chaser, SetupError> {
-    let unvalidated = settings.rules.iter().filter(|rule| !rule.validate);
-    let anchors =
-        Anchors::load(&settings.dnssec, unvalidated.map(|rule| rule.zone.clone()).collect())?;
+fn fetcher(settings: &Settings, special: &Zones) -> Result<Fetcher, SetupError> {
+    let mut rule_zones = RuleZones::default();
+    for rule in &settings.rules {
+        // A special-use zone has no public parent to ask.
+        let is_special = special.link(&Question::new(rule.zone.clone(), RecordType::SOA)).is_some();
+        rule_zones.add(rule.zone.clone(), rule.validate.or(is_special.then_some(false)));
+    }
+    let anchors = Anchors::load(&settings.dnssec, rule_zones)?;
     let upstreams = Arc::new(upstreams(settings, &anchors)?);
     let validator = Validator::new(
         Arc::new(anchors),
@@ -61,10 +65,12 @@ fn chaser(settings: &Settings) -> Result<Chaser, SetupError> {
         settings.dnssec.aggressive_nsec,
         eighth_of_cache(settings),
     );
-    Ok(Chaser {
+    Ok(Fetcher {
         upstreams,
         validator,
-        links: Expiring::new(eighth_of_cache(settings)),
+        in_flight: InFlight::default(),
+        generation: Default::default(),
+        links: LinkCache::new(&settings.cache, eighth_of_cache(settings)),
         limits: MissLimits::new(&settings.cache.miss_limits),
     })
 }
@@ -104,8 +110,7 @@ fn upstreams(settings: &Settings, anchors: &Anchors) -> Result<Upstreams, SetupE
 }
 
 fn rebinding_filter(settings: &Settings) -> Option<RebindingFilter> {
-    let mut private_zones = settings.private_zones.clone();
-    private_zones.extend(settings.rules.iter().map(|rule| rule.zone.clone()));
+    let private_zones = settings.private_zones.clone();
     settings.filter_rebinding.then_some(RebindingFilter { private_zones })
 }
 

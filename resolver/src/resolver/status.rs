@@ -35,7 +35,7 @@ impl Resolver {
 
     fn report_cache(&self, status: &mut Status) {
         let cache = &self.0.cache;
-        let lookups = self.0.in_flight.count();
+        let lookups = self.0.engine.fetcher.in_flight.count();
         let mebibytes = |bytes: u64| bytes as f64 / f64::from(1 << 20);
         let text = format!(
             "{} in {:.1} of {:.1} MiB; {} in flight",
@@ -50,7 +50,7 @@ impl Resolver {
     }
 
     fn report_upstreams(&self, status: &mut Status) {
-        let upstreams = &self.0.engine.chaser.upstreams;
+        let upstreams = &self.0.engine.fetcher.upstreams;
         let mut rules: Vec<_> = upstreams.rules.iter().collect();
         rules.sort_by(|a, b| a.0.canonical_cmp(b.0));
         if !rules.first().is_some_and(|(zone, _)| zone.is_root()) {
@@ -103,7 +103,7 @@ impl Resolver {
     }
 
     fn report_local_root(&self, status: &mut Status) {
-        let recursor = &self.0.engine.chaser.upstreams.recursor;
+        let recursor = &self.0.engine.fetcher.upstreams.recursor;
         METRICS
             .local_root_expiry
             .set(recursor.local_root.as_ref().map_or(0, |root| root.expiry as i64));

@@ -19,9 +19,9 @@ pub struct Rule {
     pub zone: Name,
     /// Who is asked about them.
     pub upstream: RuleUpstream,
-    /// Whether they are validated. Usually not, since the public tree proves that a private zone
-    /// does not exist.
-    pub validate: bool,
+    /// Whether they are validated. With `None`, they are if the zone's public parent has a DS record
+    /// for it, which a private zone's has not.
+    pub validate: Option<bool>,
 }
 
 /// Who is asked about a rule's zone.
@@ -44,8 +44,7 @@ pub struct RuleSettings {
     pub forward: Vec<ServerUrl>,
     #[serde(default, deserialize_with = "one_or_many")]
     stub: Vec<ServerUrl>,
-    #[serde(default)]
-    validate: bool,
+    validate: Option<bool>,
 }
 
 impl RuleSettings {

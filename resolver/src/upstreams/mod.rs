@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use oblique_wire::{Answer, ExtendedError, Name, Question, Rcode, RecordType};
+use oblique_wire::{Answer, ExtendedError, Header, Name, Question, Rcode, RecordType};
 
 use crate::lookup::{Context, LookupError, StepKind, Work};
 use crate::records::{Link, Reply};
@@ -48,12 +48,26 @@ impl Upstreams {
         avoid: &[SocketAddr],
         context: &Context,
     ) -> Result<Fetched, LookupError> {
-        let mut question = Question { dnssec_ok: true, ..question.clone() };
         // A DS record lives in the parent of its zone.
         let route = match question.qtype {
             RecordType::DS => self.route(&question.name.parent()),
             _ => self.route(&question.name),
         };
+        // The client's own question has not been refused.
+        self.fetch_by(route, question, avoid, context).await.map_err(|error| match error {
+            LookupError::Refused(error) => LookupError::Upstream(error),
+            error => error,
+        })
+    }
+
+    pub(crate) async fn fetch_by(
+        &self,
+        route: Route<'_>,
+        question: &Question,
+        avoid: &[SocketAddr],
+        context: &Context,
+    ) -> Result<Fetched, LookupError> {
+        let mut question = Question { dnssec_ok: true, ..question.clone() };
         let Some(source) = route.source else {
             question.checking_disabled = false;
             return self.recursor.fetch(&question, avoid, context).await;
@@ -92,10 +106,19 @@ pub(crate) fn read_forwarded(answer: Answer, question: &Question) -> Result<Repl
             let text = format!("the upstream says {rcode}");
             ExtendedError::new(ExtendedError::NO_REACHABLE_AUTHORITY, text)
         };
-        return Err(LookupError::Upstream(answer.error.unwrap_or_else(unexplained)));
+        let error = answer.error.unwrap_or_else(unexplained);
+        let is_refusal = rcode == Rcode::REFUSED;
+        return Err(if is_refusal {
+            LookupError::Refused(error)
+        } else {
+            LookupError::Upstream(error)
+        });
     }
-    Reply::parse(&answer.message, question, &Name::root()).map_err(|_| {
-        let text = "the upstream's answer is malformed";
-        LookupError::Upstream(ExtendedError::new(ExtendedError::INVALID_DATA, text))
-    })
+    match Reply::parse(&answer.message, question, &Name::root()) {
+        Ok(reply) if !reply.header.has(Header::TC) => Ok(Reply { error: answer.error, ..reply }),
+        _ => {
+            let text = "the upstream's answer is malformed";
+            Err(LookupError::Upstream(ExtendedError::new(ExtendedError::INVALID_DATA, text)))
+        }
+    }
 }

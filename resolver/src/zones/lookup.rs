@@ -2,22 +2,14 @@
 
 use std::collections::HashMap;
 
-use oblique_wire::{Answer, Header, Name, Question, Rcode, RecordType, Section};
+use oblique_wire::{Name, Question, RecordType};
 
 use super::zone::Zone;
-use crate::lookup::LookupError;
-use crate::records::{AnswerWriter, Reply, RrSet};
+use crate::records::{Found, Link, RrSet};
 
 /// A set of zones, by apex.
 #[derive(Default)]
 pub(crate) struct Zones(HashMap<Name, Zone>);
-
-/// What the zones know of a question.
-pub(crate) enum Local {
-    Whole(Answer),
-    /// Aliases that lead out of the zones, and the question that remains.
-    Alias(Answer, Question),
-}
 
 /// What a zone has at a name.
 enum Node<'a> {
@@ -25,13 +17,6 @@ enum Node<'a> {
     /// A DNAME above the name.
     Redirect(&'a RrSet),
     Missing,
-}
-
-/// What remains to be done after one name of a chain.
-enum Next {
-    Finish(Rcode),
-    Deny(Rcode),
-    Follow(Name),
 }
 
 impl Zones {
@@ -47,39 +32,32 @@ impl Zones {
     }
 
     /// `None` if the name is in no zone, or is delegated out of its zone.
-    pub(crate) fn answer(&self, question: &Question) -> Option<Local> {
-        let (mut zone, mut node) = self.find(&question.name, question.qtype)?;
-        let mut writer = AnswerWriter::new(question);
-        let mut name = question.name.clone();
-        for _ in 0..MAX_ALIASES {
-            name = match write_node(&mut writer, node, &name, question.qtype) {
-                Next::Follow(target) if question.qtype != RecordType::CNAME => target,
-                Next::Follow(_) => {
-                    return Some(Local::Whole(writer.finish(Rcode::NOERROR, Header::AA)));
-                }
-                Next::Finish(rcode) => return Some(Local::Whole(writer.finish(rcode, Header::AA))),
-                Next::Deny(rcode) => {
-                    let soa = zone.soa()?;
-                    writer.push_set(Section::Authority, soa, soa.negative_ttl());
-                    return Some(Local::Whole(writer.finish(rcode, Header::AA)));
-                }
-            };
-            let Some(found) = self.find(&name, question.qtype) else {
-                let aliases = writer.finish(Rcode::NOERROR, Header::AA);
-                return Some(Local::Alias(aliases, question.about(name, question.qtype)));
-            };
-            (zone, node) = found;
-        }
-        Some(Local::Whole(LookupError::AliasLoop.to_answer(question)))
-    }
-
-    fn find(&self, name: &Name, qtype: RecordType) -> Option<(&Zone, Node<'_>)> {
-        // Most resolvers have no zones, and this is on the path of every query.
+    pub(crate) fn link(&self, Question { name, qtype, .. }: &Question) -> Option<Link> {
+        // Most resolvers have no zones, and this is on the path of every cache miss.
         if self.0.is_empty() {
             return None;
         }
         let zone = name.suffixes().find_map(|apex| self.0.get(apex))?;
-        Some((zone, find_in_zone(zone, name, qtype)?))
+        let denial = match find_in_zone(zone, name, *qtype)? {
+            Node::Redirect(dname) => {
+                return Some(Link::new(Found::Alias(dname.clone()), Vec::new()));
+            }
+            Node::Missing => Found::NoName,
+            Node::Sets(sets) => {
+                // One set answers ANY (RFC 8482).
+                let data = sets.iter().find(|set| set.rtype == *qtype || *qtype == RecordType::ANY);
+                match data.or_else(|| of_type(sets, RecordType::CNAME)) {
+                    Some(set) => {
+                        return Some(Link::of_set(
+                            RrSet { name: name.clone(), ..set.clone() },
+                            *qtype,
+                        ));
+                    }
+                    None => Found::NoData,
+                }
+            }
+        };
+        Some(Link::new(denial, zone.soa().into_iter().cloned().collect()))
     }
 }
 
@@ -116,55 +94,6 @@ fn find_in_zone<'a>(zone: &'a Zone, name: &Name, qtype: RecordType) -> Option<No
     None
 }
 
-/// Writes what `node` says about `qtype` at `name`.
-fn write_node(
-    writer: &mut AnswerWriter<'_>,
-    node: Node<'_>,
-    name: &Name,
-    qtype: RecordType,
-) -> Next {
-    let sets = match node {
-        Node::Sets(sets) => sets,
-        Node::Missing => return Next::Deny(Rcode::NXDOMAIN),
-        Node::Redirect(dname) => {
-            writer.push_set(Section::Answer, dname, dname.ttl);
-            let Some(target) = dname.redirect(name) else { return Next::Finish(Rcode::YXDOMAIN) };
-            writer.push(Section::Answer, name, RecordType::CNAME, dname.ttl, target.wire());
-            return Next::Follow(target);
-        }
-    };
-    // One set answers ANY (RFC 8482).
-    if let Some(set) = sets.iter().find(|set| set.rtype == qtype || qtype == RecordType::ANY) {
-        writer.push_set_as(Section::Answer, name, set, set.ttl);
-        return Next::Finish(Rcode::NOERROR);
-    }
-    let Some(cname) = of_type(sets, RecordType::CNAME) else { return Next::Deny(Rcode::NOERROR) };
-    writer.push_set_as(Section::Answer, name, cname, cname.ttl);
-    cname.targets().next().map_or(Next::Finish(Rcode::NOERROR), Next::Follow)
-}
-
 fn of_type(sets: &[RrSet], rtype: RecordType) -> Option<&RrSet> {
     sets.iter().find(|set| set.rtype == rtype)
 }
-
-/// The answer to `question` that has the records of `aliases`, and then `rest`, which answers
-/// the name to which they lead. It is not marked as validated, since the aliases are not.
-pub(crate) fn join(question: &Question, aliases: &Answer, rest: &Answer) -> Answer {
-    let parse = |answer: &Answer| Reply::parse(&answer.message, question, &Name::root());
-    let (Ok(start), Ok(end)) = (parse(aliases), parse(rest)) else {
-        return Answer::empty(question, Rcode::SERVFAIL);
-    };
-    let mut writer = AnswerWriter::new(question);
-    for set in start.answer.iter().chain(&end.answer) {
-        writer.push_set(Section::Answer, set, set.ttl);
-    }
-    for set in end.authority.iter().filter(|set| set.rtype != RecordType::NS) {
-        writer.push_set(Section::Authority, set, set.ttl);
-    }
-    // A refusal to look further takes nothing from the aliases.
-    let rcode = if rest.rcode() == Rcode::REFUSED { Rcode::NOERROR } else { rest.rcode() };
-    let joined = writer.finish(rcode, 0);
-    Answer { error: joined.error.or_else(|| rest.error.clone()), message: joined.message }
-}
-
-const MAX_ALIASES: usize = 24;

@@ -4,7 +4,7 @@ mod lookup;
 mod special;
 mod zone;
 
-pub(crate) use lookup::{Local, Zones, join};
+pub(crate) use lookup::Zones;
 pub use special::private_reverse_zones;
 pub(crate) use special::{always_local, never_recursed};
 pub(crate) use zone::Zone;

@@ -1,29 +1,34 @@
 //! A small zone, which other modules' tests use too, and the tests of reading and answering it.
 
 use std::path::Path;
+use std::sync::LazyLock;
 
 use hickory_proto::op::Message;
-use oblique_wire::{Answer, Question, RecordType};
+use oblique_wire::{Answer, Question, Rcode, RecordType, Section};
 use proptest::prelude::*;
 
-use super::{Local, Zone, Zones};
+use super::{Zone, Zones};
+use crate::records::AnswerWriter;
+use crate::{Resolver, Settings};
 
 const TEXT: &str = "$ORIGIN z.\n$TTL 5m\n@ SOA ns me ( 1 1h 1h 1w 60 ) ; comment\nwww A 192.0.2.1\n\
                     a.b TXT \"x y\"\n*.w CNAME www\nd DNAME z.\nloop CNAME loop\nout CNAME example.\n\
                     sub NS ns.example.\nodd TYPE4000 \\# 2 abcd\n";
 
-fn local(name: &str, qtype: RecordType) -> (Question, Option<Local>) {
-    let zones = Zones::from_iter([Zone::parse(TEXT, Path::new("z")).unwrap()]);
+fn local(name: &str, qtype: RecordType) -> (Question, Option<Answer>) {
+    static RESOLVER: LazyLock<Resolver> = LazyLock::new(|| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, TEXT).unwrap();
+        Resolver::new(Settings { zones: vec![file.path().into()], ..Settings::default() }).unwrap()
+    });
     let question = Question::new(name.parse().unwrap(), qtype);
-    let answer = zones.answer(&question);
+    let answer = RESOLVER.resolve_now(&question, None);
     (question, answer)
 }
 
 pub(crate) fn ask(name: &str, qtype: RecordType) -> (Question, Answer) {
-    let (question, Some(Local::Whole(answer))) = local(name, qtype) else {
-        panic!("{name} is not local")
-    };
-    (question, answer)
+    let (question, answer) = local(name, qtype);
+    (question, answer.unwrap())
 }
 
 #[test]
@@ -48,9 +53,7 @@ fn each_kind_of_name_gets_its_answer() {
 
 #[test]
 fn aliases_and_delegations_lead_elsewhere() {
-    assert!(
-        matches!(local("out.z.", RecordType::A).1, Some(Local::Alias(_, rest)) if rest.name.wire() == b"\x07example\0")
-    );
+    assert!(local("out.z.", RecordType::A).1.is_none());
     assert!(local("a.sub.z.", RecordType::A).1.is_none());
 }
 
@@ -90,7 +93,11 @@ proptest! {
             Ok(zone) => {
                 let zones = Zones::from_iter([zone]);
                 let question = Question::new("new.z.".parse().unwrap(), RecordType::ANY);
-                let Some(Local::Whole(answer)) = zones.answer(&question) else { panic!() };
+                let mut writer = AnswerWriter::new(&question);
+                if let Some(set) = zones.link(&question).unwrap().set() {
+                    writer.push_set(Section::Answer, set, set.ttl);
+                }
+                let answer = writer.finish(Rcode::NOERROR, 0);
                 prop_assert!(Answer::from_reply(answer.message, &question).is_ok());
             }
             Err(error) => prop_assert!(error.to_string().starts_with("z:12: ")),

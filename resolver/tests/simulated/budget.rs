@@ -40,7 +40,8 @@ async fn a_chain_of_glueless_zones_whose_last_refuses() {
 #[tokio::test(start_paused = true)]
 async fn two_zones_that_are_delegated_to_each_other() {
     let world = World::new([delegated_to(0, 1), delegated_to(1, 0)]);
-    let (answer, steps) = world.resolver().trace(&crate::world::question("www.z0.com A")).await;
+    let (answer, steps) =
+        world.resolver().trace(&crate::world::question("www.z0.com A"), None).await;
     assert_like!(answer.error.unwrap().text, "zone z0.com.: *can be found only through itself");
     assert!(queries_sent(&world).await <= 3);
     // Each lookup of a name server starts with a step, although it sends no query.

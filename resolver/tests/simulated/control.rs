@@ -28,7 +28,7 @@ async fn a_trace_shows_each_step_afresh_and_ends_in_the_cause() {
     let world = world();
     let resolver = world.resolver();
     ask(&resolver, "pay.shop.com A").await;
-    let (answer, steps) = resolver.trace(&question("pay.shop.com A")).await;
+    let (answer, steps) = resolver.trace(&question("pay.shop.com A"), None).await;
     let text: String = steps.iter().map(|step| format!("{step}\n")).collect();
     assert_like!(
         text,
@@ -43,8 +43,8 @@ async fn a_trace_shows_each_step_afresh_and_ends_in_the_cause() {
     );
     assert_eq!(answer.error.unwrap().code, 7);
 
-    resolver.trace(&question("new.shop.com A")).await;
-    assert!(resolver.resolve_now(&question("new.shop.com A")).is_none());
+    resolver.trace(&question("new.shop.com A"), None).await;
+    assert!(resolver.resolve_now(&question("new.shop.com A"), None).is_none());
 }
 
 #[tokio::test(start_paused = true)]
@@ -78,7 +78,7 @@ async fn a_lookup_that_began_before_a_flush_does_not_undo_it() {
         resolver.flush(&Flush::zone(name("flooded.com")));
     };
     tokio::join!(ask(&resolver, "www.flooded.com A"), flushing);
-    assert!(resolver.resolve_now(&question("www.flooded.com A")).is_none());
+    assert!(resolver.resolve_now(&question("www.flooded.com A"), None).is_none());
 }
 
 #[tokio::test(start_paused = true)]
@@ -162,7 +162,7 @@ async fn a_sample_tells_at_most_10000_zones_apart() {
     let resolver = world().resolver();
     let asking = async {
         for number in 0..10_100 {
-            resolver.resolve_now(&question(&format!("z{number}.com A")));
+            resolver.resolve_now(&question(&format!("z{number}.com A")), None);
         }
     };
     let (zones, ()) = tokio::join!(resolver.sample_zones(Duration::from_secs(1)), asking);

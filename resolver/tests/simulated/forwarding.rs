@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 use crate::world::{DAY, Denial, EPOCH, World, Zone, ask, assert_like, name};
 
 /// A resolver that notes what it is asked.
-struct Upstream {
+pub(crate) struct Upstream {
     resolver: Resolver,
-    asked: Mutex<Vec<String>>,
+    pub(crate) asked: Mutex<Vec<String>>,
 }
 
 impl Source for Upstream {
@@ -26,7 +26,7 @@ impl Source for Upstream {
     }
 }
 
-fn upstream(resolver: Resolver) -> Arc<Upstream> {
+pub(crate) fn upstream(resolver: Resolver) -> Arc<Upstream> {
     Arc::new(Upstream { resolver, asked: Mutex::default() })
 }
 
@@ -52,7 +52,7 @@ fn world() -> World {
 fn office_rule(world: &World) -> Rule {
     let zone = world.write("corp", "corp.lan. SOA a. b. 1 2 3 4 5\npc A 10.0.0.7");
     let office = upstream(world.resolver_with(|settings| settings.zones = vec![zone]));
-    Rule { zone: name("corp.lan"), upstream: RuleUpstream::Forward(office), validate: false }
+    Rule { zone: name("corp.lan"), upstream: RuleUpstream::Forward(office), validate: None }
 }
 
 #[tokio::test(start_paused = true)]
@@ -77,7 +77,6 @@ async fn a_rule_applies_to_every_link_of_a_chain() {
             settings.forward = Some(upstream(world.resolver()));
             settings.rules = vec![office_rule(&world)];
             settings.dnssec.validate = validate;
-            settings.filter_rebinding = true;
         });
         assert_like!(ask(&stub, "wiki.shop.com A").await, "NOERROR CNAME 10.0.0.7", validate);
     }
@@ -93,11 +92,11 @@ async fn the_rebinding_filter_keeps_the_aliases_and_withholds_the_address() {
         })
     };
     assert_eq!(
-        ask(&filtered(Vec::new()), "to-nas.shop.com A").await,
+        ask(&filtered(vec![name("nas.shop.com")]), "to-nas.shop.com A").await,
         "NOERROR CNAME [17 a public name gave a private address]"
     );
     assert_eq!(
-        ask(&filtered(vec![name("nas.shop.com")]), "to-nas.shop.com A").await,
+        ask(&filtered(vec![name("to-nas.shop.com")]), "to-nas.shop.com A").await,
         "NOERROR AD CNAME 192.168.1.2"
     );
 }

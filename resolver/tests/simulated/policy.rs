@@ -8,7 +8,8 @@ use oblique_wire::{Name, RecordType};
 
 use crate::world::{DAY, EPOCH, World, Zone, ask, assert_like, name, question};
 
-const HEAD: &str = "$TTL 120\n@ SOA localhost. root.localhost. 1 1h 1h 1w 30\n  NS localhost.\n";
+pub(crate) const HEAD: &str =
+    "$TTL 120\n@ SOA localhost. root.localhost. 1 1h 1h 1w 30\n  NS localhost.\n";
 const BLOCKED: &str = "[15 policy zone 0.rpz]";
 
 fn world() -> World {
@@ -25,7 +26,7 @@ fn world() -> World {
     ])
 }
 
-fn try_with_files(world: &World, texts: &[&str]) -> Result<Resolver, SetupError> {
+pub(crate) fn try_with_files(world: &World, texts: &[&str]) -> Result<Resolver, SetupError> {
     let mut settings = world.settings();
     for (index, text) in texts.iter().enumerate() {
         let reason = if index == 0 { BlockReason::Blocked } else { BlockReason::Censored };
@@ -82,7 +83,7 @@ async fn each_trigger_and_action_gives_its_answer() {
         ("second.shop.com CNAME .", "first.shop.com A +do", "NXDOMAIN CNAME #"),
         ("www.bad.com CNAME .", "first.shop.com A", "NXDOMAIN CNAME CNAME #"),
         ("www.bad.com A 10.0.0.8", "first.shop.com A", "NOERROR CNAME CNAME 10.0.0.8 #"),
-        ("www.bad.com CNAME .", "www.moved.shop.com A", "NXDOMAIN CNAME #"),
+        ("www.bad.com CNAME .", "www.moved.shop.com A", "NXDOMAIN DNAME CNAME #"),
         ("32.6.6.6.11.rpz-ip CNAME *.", "first.shop.com A", "NOERROR CNAME CNAME #"),
         (
             "www.bad.com CNAME .\nsecond.shop.com CNAME rpz-passthru.",

@@ -57,7 +57,11 @@ async fn dropped(
             ask(&old, text).await;
         }
         let new = succeed(&old, world.resolver_with(&after));
-        let is_dropped = |text: &&str| new.resolve_now(&question(text)).is_none();
+        // What a policy zone says of the first name needs no cache.
+        let is_dropped = |text: &&str| match new.resolve_now(&question(text), None) {
+            Some(answer) => answer.error.is_some(),
+            None => true,
+        };
         outcomes.push(QUESTIONS.into_iter().filter(is_dropped).collect::<Vec<_>>());
     }
     assert_eq!(outcomes[0], outcomes[1], "a reload and a restart differ");
@@ -79,7 +83,7 @@ async fn a_change_drops_only_the_answers_that_it_makes_wrong() {
         vec![Rule {
             zone: name("other.com"),
             upstream: RuleUpstream::Stub(servers[..count].into()),
-            validate: true,
+            validate: Some(true),
         }]
     };
     let local = world.write("local", "other.com. SOA a. b. 1 2 3 4 5\nwww NS elsewhere.");
@@ -133,7 +137,10 @@ async fn ttls_delegations_keys_and_the_knowledge_of_servers_are_kept() {
         ask(&old, "long.other.com A").await;
         wait(20.0).await;
         let new = succeed(&old, world.resolver());
-        assert_eq!(new.resolve_now(&question("long.other.com A")).unwrap().lifetime(), Some(9979));
+        assert_eq!(
+            new.resolve_now(&question("long.other.com A"), None).unwrap().lifetime(),
+            Some(9979)
+        );
         world.take_log();
         assert_eq!(ask(&new, "www.other.com A").await, "NOERROR AD 11.2.2.2");
         // Now and then a server that has never been asked gets its turn, but no other zone is asked.

@@ -19,6 +19,7 @@ pub mod scorecard;
 mod site;
 pub mod token;
 pub mod web;
+pub mod worlds;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::path::{Path, PathBuf};

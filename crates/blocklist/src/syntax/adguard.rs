@@ -67,15 +67,17 @@ fn apply_modifier(modifier: &str, effect: &mut Effect) -> Result<(), SkipReason>
     Ok(())
 }
 
-/// Reads `192.0.2.1`, `NOERROR;A;192.0.2.1`, `NXDOMAIN` or `REFUSED;;`.
+/// Reads `192.0.2.1`, `NOERROR;A;192.0.2.1`, `safe.example`, `NOERROR;CNAME;safe.example`,
+/// `NXDOMAIN` or `REFUSED;;`.
 fn parse_rewrite(value: &str) -> Result<Action, SkipReason> {
     let data = value.rsplit(';').next().unwrap_or(value);
     if let Ok(address) = data.parse() {
         return Ok(Action::for_address(address));
     }
-    match value.trim_end_matches(';') {
+    match value.to_ascii_uppercase().trim_end_matches(';') {
         "NXDOMAIN" | "REFUSED" | "NOERROR" => Ok(Action::Block),
-        _ => Err(SkipReason::Unsupported("a rewrite to anything but an address")),
+        long if long.starts_with("NOERROR;CNAME;") => names::alias(data),
+        _ => names::alias(value),
     }
 }
 

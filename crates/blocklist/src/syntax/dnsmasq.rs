@@ -18,7 +18,11 @@ pub(super) fn parse(line: &str) -> Option<Result<Vec<Rule>, SkipReason>> {
         }
         _ => return None,
     };
-    Some(action.and_then(|action| domains.split('/').map(|domain| rule(domain, action)).collect()))
+    Some(
+        action.and_then(|action| {
+            domains.split('/').map(|domain| rule(domain, action.clone())).collect()
+        }),
+    )
 }
 
 fn rule(domain: &str, action: Action) -> Result<Rule, SkipReason> {

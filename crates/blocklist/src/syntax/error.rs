@@ -12,6 +12,10 @@ pub enum SkipReason {
     ForBrowsers,
     #[error("it would block every name")]
     MatchesEverything,
+    #[error(
+        "it gives an address or an alias, which a subscription may do only under rewrite-lists"
+    )]
+    NotTrusted,
     #[error("{0} is not supported")]
     Unsupported(&'static str),
     #[error("it has a modifier other than important, badfilter, dnstype, denyallow and dnsrewrite")]

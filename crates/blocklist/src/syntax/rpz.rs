@@ -87,6 +87,6 @@ fn action_of(target: &str) -> Result<Action, SkipReason> {
     match target {
         "." | "*." | "rpz-drop." => Ok(Action::Block),
         "rpz-passthru." => Ok(Action::Allow),
-        _ => Err(SkipReason::Unsupported("a rewrite to anything but an address")),
+        _ => names::alias(target),
     }
 }

@@ -93,6 +93,7 @@ impl Builder {
         }
         let owner = record.owner.replace_suffix(&soa.name, &Name::root());
         let owner = owner.ok_or_else(|| Fault::OutsidePolicyZone(record.owner.clone()))?;
+        let owner = as_clients_ask(owner)?;
         let trigger = Trigger::parse(&owner)?;
         if let Trigger::Unsupported(kind) = trigger {
             self.note_unsupported(place, &format!("{kind} is ignored"));
@@ -147,7 +148,7 @@ impl Builder {
             (_, label) if is_relative && (label.starts_with(b"rpz-") || label == b"*") => {
                 return Err(Fault::RelativeAction(target.clone()));
             }
-            _ => Action::Data { rtype, ttl, data },
+            _ => Action::Data { rtype, ttl, data: as_clients_ask(target)?.wire().to_vec() },
         }))
     }
 
@@ -161,6 +162,22 @@ impl Builder {
             ));
         }
     }
+}
+
+/// Clients ask for `bücher.example` as `xn--bcher-kva.example`, so only that form can match.
+fn as_clients_ask(name: Name) -> Result<Name, Fault> {
+    if name.wire().is_ascii() {
+        return Ok(name);
+    }
+    let labels: Vec<&[u8]> = name.labels().collect();
+    let converted = labels.into_iter().try_rfold(Name::root(), |parent, label| {
+        if label.is_ascii() {
+            return parent.child(label);
+        }
+        let ascii: Name = str::from_utf8(label).ok()?.parse().ok()?;
+        ascii.replace_suffix(&Name::root(), &parent)
+    });
+    converted.ok_or_else(|| Fault::Name(name.to_string()))
 }
 
 /// A policy zone may be signed, and those records are no rules.

@@ -1,7 +1,7 @@
 //! Response policy zones (draft-vixie-dnsop-dns-rpz), with triggers on names and on addresses.
 //!
-//! A verdict is cached like any other answer, so a cached query costs the same however many rules
-//! there are.
+//! An answer is cached with the verdicts in it, so a cached query costs the same however many
+//! rules there are.
 
 mod load;
 mod trigger;
@@ -11,13 +11,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 
 use oblique_service::Status;
-use oblique_wire::{Answer, Name, Question, RecordType};
+use oblique_wire::{Answer, Name, Question};
 use serde::Serialize;
 
 use crate::error::SetupError;
+use crate::records::{RrSet, addresses_of};
 use crate::settings::PolicyZoneSettings;
 use zone::PolicyZone;
-pub(crate) use zone::Verdict;
+pub(crate) use zone::{Citation, Verdict};
 
 /// The zones, in order of precedence.
 pub(crate) struct PolicyZones(Vec<PolicyZone>);
@@ -27,32 +28,25 @@ impl PolicyZones {
         settings.iter().map(load::load).collect::<Result<_, _>>().map(Self)
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// The verdict of the earliest among the first `in_force` zones that has a rule for `name`.
+    pub(crate) fn check_name(&self, name: &Name, in_force: usize) -> Option<Verdict<'_>> {
+        let mut zones = self.0.iter().take(in_force).enumerate();
+        zones.find_map(|(position, zone)| zone.check_name(name, position))
     }
 
-    /// The verdict on the name that was asked for, which needs no lookup.
-    pub(crate) fn check_question(&self, question: &Question) -> Option<Verdict<'_>> {
-        self.check_name(&question.name)
+    /// The same for the addresses in `set`.
+    pub(crate) fn check_addresses(&self, set: &RrSet, in_force: usize) -> Option<Verdict<'_>> {
+        let mut zones = self.0.iter().take(in_force).enumerate();
+        zones.find_map(|(position, zone)| zone.check_addresses(set.addresses_and_hints(), position))
     }
 
-    /// The verdict on the other links of the chain, or else on the addresses at its end. An earlier
-    /// link wins over a later one, and for one link an earlier zone wins.
-    pub(crate) fn check_answer(&self, question: &Question, answer: &Answer) -> Option<Verdict<'_>> {
-        // The answer to a question for a CNAME does not follow it.
-        if self.is_empty() || question.qtype == RecordType::CNAME {
-            return None;
-        }
-        if let Some(verdict) = answer.alias_targets().find_map(|target| self.check_name(&target)) {
-            return Some(verdict);
-        }
-        self.0.iter().find_map(|zone| zone.check_addresses(answer))
-    }
-
-    /// Whether any rule has a say about `answer`.
+    /// Whether any rule might change `answer`.
     pub(crate) fn concern(&self, question: &Question, answer: &Answer) -> bool {
-        let verdict = self.check_question(question).or_else(|| self.check_answer(question, answer));
-        verdict.is_some_and(|verdict| !verdict.passes())
+        let changes =
+            |verdict: Option<Verdict<'_>>| verdict.is_some_and(|verdict| !verdict.passes());
+        let mut names = answer.alias_targets().chain([question.name.clone()]);
+        names.any(|name| changes(self.check_name(&name, usize::MAX)))
+            || self.0.iter().any(|zone| changes(zone.check_addresses(addresses_of(answer), 0)))
     }
 
     /// Changes whenever a rule does.
@@ -73,10 +67,6 @@ impl PolicyZones {
                 status.warn(&zone.unsupported);
             }
         }
-    }
-
-    fn check_name(&self, name: &Name) -> Option<Verdict<'_>> {
-        self.0.iter().find_map(|zone| zone.check_name(name))
     }
 }
 

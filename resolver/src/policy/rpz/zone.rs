@@ -1,4 +1,4 @@
-//! One policy zone: matching its rules, and the answers that they give.
+//! One policy zone: matching its rules, and the links that they give.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
@@ -7,10 +7,9 @@ use std::path::PathBuf;
 
 use ipnet::IpNet;
 use oblique_blocklist::NameTable;
-use oblique_wire::{Answer, ExtendedError, Name, Question, Rcode, RecordType, Section};
+use oblique_wire::{ExtendedError, Name, Question, RecordType};
 
-use crate::records::{AnswerWriter, Link, Reply, RrSet};
-use crate::zones::Local;
+use crate::records::{Found, Link, RrSet};
 
 pub(super) struct PolicyZone {
     pub(super) file: PathBuf,
@@ -52,29 +51,37 @@ pub(super) struct Unsupported {
 
 /// A rule that matches one link of a chain.
 pub(crate) struct Verdict<'a> {
-    zone: &'a PolicyZone,
-    /// The name of that link.
-    name: Name,
-    /// Several only for local data. Never empty.
+    pub(crate) citation: Citation<'a>,
+    /// How many zones come before the rule's.
+    pub(crate) earlier_zones: usize,
+    /// Several only for local data.
     actions: Vec<&'a Action>,
+}
+
+/// Which zone has decided a link, and how.
+#[derive(Clone, Copy)]
+pub(crate) struct Citation<'a> {
+    zone: &'a PolicyZone,
+    action: &'a Action,
 }
 
 impl PolicyZone {
     /// An exact rule wins over a wildcard, and a longer wildcard over a shorter one.
-    pub(super) fn check_name(&self, name: &Name) -> Option<Verdict<'_>> {
+    pub(super) fn check_name(&self, name: &Name, position: usize) -> Option<Verdict<'_>> {
         let best = self.names.longest_match(name)?;
         let of_rule = self.names.matches(name).take_while(|found| found.depth == best.depth);
-        Some(self.verdict(name.clone(), of_rule.map(|found| found.value)))
+        self.verdict(of_rule.map(|found| found.value), position)
     }
 
     /// The longest prefix that holds any of the addresses wins.
-    pub(super) fn check_addresses(&self, answer: &Answer) -> Option<Verdict<'_>> {
-        let matches = answer.answer_records().filter_map(|record| {
-            let (length, actions) = self.longest_prefix(record.address(&answer.message)?)?;
-            Some((length, actions, record))
-        });
-        let (_, actions, record) = matches.max_by_key(|(length, ..)| *length)?;
-        Some(self.verdict(record.owner(&answer.message).ok()?, actions.iter().copied()))
+    pub(super) fn check_addresses(
+        &self,
+        addresses: impl Iterator<Item = IpAddr>,
+        position: usize,
+    ) -> Option<Verdict<'_>> {
+        let matches = addresses.filter_map(|address| self.longest_prefix(address));
+        let (_, actions) = matches.max_by_key(|(length, _)| *length)?;
+        self.verdict(actions.iter().copied(), position)
     }
 
     fn longest_prefix(&self, address: IpAddr) -> Option<(u8, &[u32])> {
@@ -84,99 +91,60 @@ impl PolicyZone {
         })
     }
 
-    fn verdict(&self, name: Name, indexes: impl Iterator<Item = u32>) -> Verdict<'_> {
+    fn verdict(&self, indexes: impl Iterator<Item = u32>, position: usize) -> Option<Verdict<'_>> {
         // Sorting puts blocks first, should one rule contradict itself.
         let indexes: BTreeSet<u32> = indexes.collect();
-        let actions = indexes.into_iter().map(|index| &self.actions[index as usize]).collect();
-        Verdict { zone: self, name, actions }
+        let actions: Vec<_> =
+            indexes.into_iter().map(|index| &self.actions[index as usize]).collect();
+        let citation = Citation { zone: self, action: actions.first()? };
+        Some(Verdict { citation, earlier_zones: position, actions })
     }
 }
 
 impl Verdict<'_> {
-    /// Whether the real answer is to be given, whatever later links or zones would say.
-    pub(crate) fn passes(&self) -> bool {
-        *self.actions[0] == Action::PassThrough
+    pub(super) fn passes(&self) -> bool {
+        *self.citation.action == Action::PassThrough
     }
 
-    pub(crate) fn error(&self) -> ExtendedError {
-        self.zone.error.clone()
-    }
-
-    /// The answer that the rule gives. Of `real`, only the aliases before the rule's link are kept.
-    pub(crate) fn rewrite(&self, question: &Question, real: Option<&Answer>) -> Local {
-        // No signature would fit the rest of the answer.
-        let unsigned = Question { dnssec_ok: false, ..question.clone() };
-        let mut writer = AnswerWriter::new(&unsigned);
-        if let Some(real) = real {
-            self.write_earlier_aliases(&mut writer, question, real);
-        }
-        let rcode = match self.actions[0] {
-            Action::NxDomain => Rcode::NXDOMAIN,
-            Action::NoData | Action::PassThrough => Rcode::NOERROR,
+    /// The link that the rule gives in place of the real one, unless it lets that through.
+    pub(crate) fn link(&self, question: &Question) -> Option<Link> {
+        let found = match self.citation.action {
+            Action::PassThrough => return None,
+            Action::NxDomain => Found::NoName,
+            Action::NoData => Found::NoData,
             Action::Data { .. } => {
-                if let Some((target, ttl)) = self.alias() {
-                    writer.push(Section::Answer, &self.name, RecordType::CNAME, ttl, target.wire());
-                    let aliases = writer.finish(Rcode::NOERROR, 0);
-                    return match question.qtype {
-                        RecordType::CNAME => Local::Whole(aliases),
-                        qtype => Local::Alias(aliases, question.about(target, qtype)),
-                    };
+                match self.alias(&question.name).or_else(|| self.set(question)) {
+                    Some(set) => return Some(Link::of_set(set, question.qtype)),
+                    None => Found::NoData,
                 }
-                if self.write_data(&mut writer, question.qtype) {
-                    return Local::Whole(writer.finish(Rcode::NOERROR, 0));
-                }
-                Rcode::NOERROR
             }
         };
-        let soa = &self.zone.soa;
-        writer.push_set_as(Section::Authority, &self.name, soa, soa.negative_ttl());
-        Local::Whole(writer.finish(rcode, 0))
+        let soa = RrSet { name: question.name.clone(), ..self.citation.zone.soa.clone() };
+        Some(Link::new(found, vec![soa]))
     }
 
-    fn write_earlier_aliases(
-        &self,
-        writer: &mut AnswerWriter<'_>,
-        question: &Question,
-        real: &Answer,
-    ) {
-        let reply = Reply::parse(&real.message, question, &Name::root()).unwrap_or_default();
-        let mut current = question.clone();
-        // The bound ends a loop, which a forwarder may have passed on.
-        for _ in 0..reply.answer.len() {
-            let link = Link::from_reply(&reply, &current);
-            let Some(alias) = link.set().filter(|_| current.name != self.name) else { return };
-            let Some(target) = alias.redirect(&current.name) else { return };
-            writer.push(
-                Section::Answer,
-                &current.name,
-                RecordType::CNAME,
-                alias.ttl,
-                target.wire(),
-            );
-            current.name = target;
+    /// A CNAME among the local data. In `*.garden.example`, `name` takes the place of the `*`.
+    fn alias(&self, name: &Name) -> Option<RrSet> {
+        let (rtype, ttl, data) = self.data().find(|(rtype, ..)| *rtype == RecordType::CNAME)?;
+        let mut target = Name::from_wire(data).ok()?;
+        if target.first_label() == b"*" {
+            target = name.replace_suffix(&Name::root(), &target.parent())?;
         }
+        Some(RrSet::single(name.clone(), rtype, ttl, target.wire().to_vec()))
     }
 
-    /// Where a CNAME among the local data leads, and its TTL. In `*.garden.example`, the link's
-    /// whole name takes the place of the `*`.
-    fn alias(&self) -> Option<(Name, u32)> {
-        let (_, ttl, data) = self.data().find(|(rtype, ..)| *rtype == RecordType::CNAME)?;
-        let target = Name::from_wire(data).ok()?;
-        if target.first_label() != b"*" {
-            return Some((target, ttl));
-        }
-        Some((self.name.replace_suffix(&Name::root(), &target.parent())?, ttl))
-    }
-
-    /// Returns whether there was any of that type.
-    fn write_data(&self, writer: &mut AnswerWriter<'_>, qtype: RecordType) -> bool {
-        let wanted =
-            || self.data().filter(|(rtype, ..)| *rtype == qtype || qtype == RecordType::ANY);
-        let Some(ttl) = wanted().map(|(_, ttl, _)| ttl).min() else { return false };
-        for (rtype, _, data) in wanted() {
-            writer.push(Section::Answer, &self.name, rtype, ttl, data);
-        }
-        true
+    /// The local data of the question's type. One set answers ANY (RFC 8482).
+    fn set(&self, Question { name, qtype, .. }: &Question) -> Option<RrSet> {
+        let (rtype, ..) =
+            self.data().find(|(rtype, ..)| rtype == qtype || *qtype == RecordType::ANY)?;
+        let wanted = || self.data().filter(|(other, ..)| *other == rtype);
+        Some(RrSet {
+            name: name.clone(),
+            rtype,
+            ttl: wanted().map(|(_, ttl, _)| ttl).min()?,
+            data: wanted().map(|(.., data)| data.to_vec()).collect(),
+            signatures: Vec::new(),
+        })
     }
 
     fn data(&self) -> impl Iterator<Item = (RecordType, u32, &[u8])> {
@@ -187,16 +155,22 @@ impl Verdict<'_> {
     }
 }
 
+impl Citation<'_> {
+    pub(crate) fn error(self) -> ExtendedError {
+        self.zone.error.clone()
+    }
+}
+
 /// For traces.
-impl fmt::Display for Verdict<'_> {
+impl fmt::Display for Citation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let action = match self.actions[0] {
-            Action::NxDomain => "gives NXDOMAIN for",
-            Action::NoData => "gives no records for",
-            Action::PassThrough => "lets through",
-            Action::Data { .. } => "gives local data for",
+        let action = match self.action {
+            Action::NxDomain => "given NXDOMAIN",
+            Action::NoData => "given no records",
+            Action::PassThrough => "let through",
+            Action::Data { .. } => "given local data",
         };
-        write!(f, "policy zone {} {action} {}", self.zone.file.display(), self.name)
+        write!(f, "{action} by policy zone {}", self.zone.file.display())
     }
 }
 

@@ -1,0 +1,188 @@
+//! What the stub decides about each link of one client's answer, before the resolver has a say.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use oblique_blocklist::Verdict;
+use oblique_resolver::{Action, Place, Ruling, Source, View};
+use oblique_wire::{Answer, ExtendedError, Name, Question, Rcode};
+use parking_lot::Mutex;
+
+use super::{Portal, Stub};
+use crate::blocking::{Group, Listing, Overrides};
+use crate::config::PrivateNamePolicy;
+use crate::live::Live;
+use crate::local::{denial, with_addresses, with_alias};
+use crate::plain::Reason;
+
+/// It serves one question.
+pub(crate) struct ClientView {
+    pub(crate) live: Arc<Live>,
+    overrides: Arc<Overrides>,
+    portal: Arc<Portal>,
+    /// `None` for the stub's own questions, to which no list applies.
+    client: Option<IpAddr>,
+    /// The rule of a list that has mattered last, even if the user has lifted it for now.
+    listing: Mutex<Option<Listing>>,
+}
+
+impl ClientView {
+    pub(super) fn new(stub: &Stub, live: Arc<Live>, client: Option<IpAddr>) -> Self {
+        Self {
+            live,
+            overrides: stub.overrides.clone(),
+            portal: stub.portal.clone(),
+            client,
+            listing: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn group(&self) -> Option<&Group> {
+        Some(self.live.blocking.group_of(self.client?))
+    }
+
+    pub(crate) fn take_listing(&self) -> Option<Listing> {
+        self.listing.lock().take()
+    }
+
+    /// Whether the user has switched a block off for now.
+    pub(crate) fn is_lifted(&self, asked: &Question, block: &Listing) -> bool {
+        let is_allowed = |name| self.overrides.allowed_for(name).is_some();
+        self.overrides.paused_for().is_some() || is_allowed(&asked.name) || is_allowed(&block.name)
+    }
+
+    fn own_word(&self, question: &Question) -> Option<Ruling> {
+        if let Some(answer) = self.live.hosts.answer(question) {
+            return Some(Ruling {
+                action: Action::Answer(answer),
+                by: "answered from a hosts file",
+            });
+        }
+        (question.name.wire() == FIREFOX_CANARY).then(|| Ruling {
+            action: Action::Answer(denial(question, Rcode::NXDOMAIN)),
+            by: "always denied, so that Firefox keeps using this stub",
+        })
+    }
+
+    fn word_of_lists(&self, Place { asked, question, .. }: Place<'_>) -> Option<Ruling> {
+        let group = self.group()?;
+        let listing = group.rule_on(question)?;
+        // Whatever lifts a block leaves a rewrite in force.
+        let rewrite = match listing.verdict {
+            Verdict::Block | Verdict::BlockType => match self.block(asked, listing) {
+                Some(answer) => {
+                    return Some(Ruling { action: Action::Block(answer), by: "blocked by a list" });
+                }
+                None => group.rewrite_of(question)?,
+            },
+            Verdict::Allow => {
+                if question.name == asked.name {
+                    *self.listing.lock() = Some(listing);
+                }
+                group.rewrite_of(question)?
+            }
+            Verdict::Answer(_) | Verdict::Alias(_) => listing,
+        };
+        let answer = match &rewrite.verdict {
+            Verdict::Answer(addresses) => with_addresses(question, addresses),
+            Verdict::Alias(target) => with_alias(question, target),
+            Verdict::Allow | Verdict::Block | Verdict::BlockType => return None,
+        };
+        *self.listing.lock() = Some(rewrite);
+        Some(Ruling { action: Action::Answer(answer), by: "rewritten by a list" })
+    }
+
+    /// Returns the answer that a block gives, unless something lifts it.
+    fn block(&self, asked: &Question, listing: Listing) -> Option<Answer> {
+        let what = match listing.address {
+            Some(_) => "its address is ",
+            None if listing.name != asked.name => "an alias is ",
+            None => "",
+        };
+        // An exception for a name holds for what it leads to, against all but higher lists.
+        if !what.is_empty()
+            && self.group()?.rule_on(asked).is_some_and(|own| !listing.outranks(&own))
+        {
+            return None;
+        }
+        let answer = (!self.is_lifted(asked, &listing)).then(|| {
+            let is_whole = listing.verdict == Verdict::Block;
+            let text = format!("{what}blocked by {}", listing.list.source);
+            let error = Some(ExtendedError::new(ExtendedError::BLOCKED, text));
+            Answer {
+                error,
+                ..denial(asked, if is_whole { Rcode::NXDOMAIN } else { Rcode::NOERROR })
+            }
+        });
+        *self.listing.lock() = Some(listing);
+        answer
+    }
+
+    /// Decides the names that do not go by a rule or a route.
+    fn off_route(
+        &self,
+        Place { question, follows_default_route, .. }: Place<'_>,
+    ) -> Option<Ruling> {
+        let live = &*self.live;
+        let ask = |source: &Arc<dyn Source>, is_private, by| {
+            Some(Ruling { action: Action::Ask { source: source.clone(), is_private }, by })
+        };
+        // A target could otherwise have the stub send names of its choice in the clear.
+        let may_go_plain = !follows_default_route;
+        if may_go_plain && live.bypassed.contains(&question.name) {
+            return ask(&live.plain_sources.bypass, false, "bypassed, and asked unencrypted");
+        }
+        let policy = live.config.private_names;
+        let is_kept_home =
+            policy != PrivateNamePolicy::Target && live.private_names.contains(question);
+        // A portal's login page often has a private name.
+        let is_for_portal =
+            self.portal.remaining().is_some() && !question.name.is_within(&Name::localhost());
+        if !(is_kept_home || is_for_portal) || live.ruled.contains(&question.name) {
+            return None;
+        }
+        if is_for_portal {
+            return ask(
+                &live.plain_sources.portal,
+                true,
+                "asked unencrypted, for a captive portal",
+            );
+        }
+        if policy == PrivateNamePolicy::Network
+            && may_go_plain
+            && !live.plain.servers_for(Reason::Private).is_empty()
+        {
+            let by = "a private name, which goes only to this network's resolver";
+            return ask(&live.plain_sources.private, true, by);
+        }
+        Some(Ruling {
+            action: Action::Answer(live.private_names.answer(question)),
+            by: "a private name, which is answered here and never sent out",
+        })
+    }
+}
+
+impl View for ClientView {
+    fn rule_on_link(&self, place: Place<'_>) -> Option<Ruling> {
+        self.own_word(place.question)
+            .or_else(|| self.word_of_lists(place))
+            .or_else(|| self.off_route(place))
+    }
+
+    fn block_address(&self, asked: &Question, address: IpAddr) -> Option<Answer> {
+        self.block(asked, self.group()?.rule_on_address(asked, address).filter(Listing::blocks)?)
+    }
+
+    fn detach(&self) -> Box<dyn View> {
+        Box::new(Self {
+            live: self.live.clone(),
+            overrides: self.overrides.clone(),
+            portal: self.portal.clone(),
+            client: self.client,
+            listing: Mutex::default(),
+        })
+    }
+}
+
+/// That this name does not exist tells Firefox not to switch to a DoH server of its own choice.
+const FIREFOX_CANARY: &[u8] = b"\x13use-application-dns\x03net\0";
