@@ -121,7 +121,7 @@ impl Validator {
         let question = unchecked(zone, RecordType::DS);
         let link = match self.upstreams.recursor.ds_from_referral(zone) {
             Some(link) => link,
-            None => self.upstreams.fetch(&question, &[], context).await?.link,
+            None => self.fetch_lasting(&question, context).await?,
         };
         let (link, security) = self.validate(link, &question, context).await?;
         let lifetime = link.lifetime();
@@ -164,7 +164,7 @@ impl Validator {
             return Ok((Trust::Insecure, u32::MAX));
         }
         let question = unchecked(zone, RecordType::DNSKEY);
-        let mut link = self.upstreams.fetch(&question, &[], context).await?.link;
+        let mut link = self.fetch_lasting(&question, context).await?;
         let mut retries = BogusRetries::new(&self.upstreams, &question, context);
         loop {
             let accepted = match &mut link {
@@ -179,6 +179,20 @@ impl Validator {
                 }
             }
         }
+    }
+
+    /// A forwarder could give one client a TTL of zero, and know it by the queries for keys that
+    /// follow its every lookup. So a short TTL is raised, and validation then cuts it to what is signed.
+    async fn fetch_lasting(
+        &self,
+        question: &Question,
+        context: &Context,
+    ) -> Result<Link, LookupError> {
+        let mut link = self.upstreams.fetch(question, &[], context).await?.link;
+        if link.origin.is_none() {
+            link.change_ttls(|ttl| ttl.max(MIN_FORWARDED_SECONDS));
+        }
+        Ok(link)
     }
 
     /// The keys in the DNSKEY set `set`, if one that `authority` names has signed it.
@@ -220,6 +234,8 @@ fn is_about_zone(error: &LookupError) -> bool {
 
 const BOGUS_SECONDS: u32 = 30;
 const OUTAGE_SECONDS: u32 = 1;
+/// It is short beside the margins of a key rollover, which it eats into.
+const MIN_FORWARDED_SECONDS: u32 = 900;
 /// A denial from an unsigned parent may have no SOA, and so no lifetime.
 const MIN_INSECURE_SECONDS: u32 = 30;
 /// Roughly the bytes that a parsed key takes.

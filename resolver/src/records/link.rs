@@ -99,11 +99,15 @@ impl Link {
 
     /// Takes `seconds` off every TTL.
     pub(crate) fn age(&mut self, seconds: u32) {
+        self.change_ttls(|ttl| ttl.saturating_sub(seconds));
+    }
+
+    pub(crate) fn change_ttls(&mut self, change: impl Fn(u32) -> u32) {
         if let Some(set) = self.set_mut() {
-            set.ttl = set.ttl.saturating_sub(seconds);
+            set.ttl = change(set.ttl);
         }
         for set in &mut self.proof {
-            set.ttl = set.ttl.saturating_sub(seconds);
+            set.ttl = change(set.ttl);
         }
     }
 

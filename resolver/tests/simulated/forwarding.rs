@@ -7,7 +7,7 @@ use oblique_resolver::{Resolver, Rule, RuleUpstream, Source};
 use oblique_wire::{Answer, ExtendedError, Question};
 use parking_lot::Mutex;
 
-use crate::world::{DAY, Denial, EPOCH, World, Zone, ask, assert_like, name};
+use crate::world::{DAY, Denial, EPOCH, World, Zone, ask, assert_like, name, wait};
 
 /// A resolver that notes what it is asked.
 pub(crate) struct Upstream {
@@ -134,4 +134,36 @@ async fn a_negative_anchor_reaches_the_forwarder_and_excuses_only_its_own_zone()
             validate
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_forwarder_cannot_have_keys_fetched_again_for_fifteen_minutes_or_their_signed_ttl() {
+    struct WithoutTtls(Arc<Upstream>);
+
+    impl Source for WithoutTtls {
+        fn lookup<'a>(
+            &'a self,
+            question: &'a Question,
+        ) -> BoxFuture<'a, Result<Answer, ExtendedError>> {
+            Box::pin(async move {
+                let mut answer = self.0.lookup(question).await?;
+                answer.age(u32::MAX);
+                Ok(answer)
+            })
+        }
+    }
+
+    let brief = Zone { delegation_ttl: 100, ..Zone::signed("brief.com", "www A 11.1.1.1") };
+    let world = World::new([brief, Zone::unsigned("plain.com", "www A 11.1.1.2")]);
+    let public = upstream(world.resolver());
+    let forward = Arc::new(WithoutTtls(public.clone()));
+    let stub = world.resolver_with(|settings| settings.forward = Some(forward));
+    for _ in 0..50 {
+        assert_eq!(ask(&stub, "www.brief.com A").await, "NOERROR AD 11.1.1.1");
+        assert_eq!(ask(&stub, "www.plain.com A").await, "NOERROR 11.1.1.2");
+        wait(21.0).await;
+    }
+    let count = |start| public.asked.lock().iter().filter(|asked| asked.starts_with(start)).count();
+    assert_eq!([". DNSKEY", "com. DS", "brief.com. DS"].map(count), [2, 2, 10]);
+    assert!(count("plain.com. DS") <= 17, "a proof of no DS lasts too");
 }
