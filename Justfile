@@ -10,11 +10,15 @@ test:
 interop *filter:
     tests/run-interop {{ filter }}
 
+# The shipped units under a systemd of their own; it needs root or sudo
+systemd *filter:
+    tests/run-systemd {{ filter }}
+
 # Formatting and lints
 lint:
     cargo fmt --check
     cargo clippy --all-targets -- -D warnings
-    cargo clippy --test 'interop-*' -- -D warnings
+    cargo clippy --test 'interop-*' --test systemd -- -D warnings
     cargo deny check licenses sources
 
 # Install the peers (Debian), then run every check

@@ -157,7 +157,7 @@ impl Daemon for Args {
         Live::new(config)
     }
 
-    async fn start(live: Live, environment: &Environment) -> Result<Arc<Stub>, Failure> {
+    async fn start(live: Live, environment: &Environment<Command>) -> Result<Arc<Stub>, Failure> {
         let config = live.config.clone();
         let stub = Stub::start(live)?;
         let server = &environment.server;
@@ -169,7 +169,7 @@ impl Daemon for Args {
         for address in server.http(
             &config.page_listener(),
             Transport::Admin,
-            Arc::new(Page::new(stub.clone())),
+            Arc::new(Page::new(stub.clone(), environment.controller.clone())),
         )? {
             tracing::info!("the status page is at http://{address}/");
         }
@@ -195,6 +195,10 @@ impl Daemon for Args {
         command.execute(stub, server).await
     }
 
+    fn is_change(command: &Command) -> bool {
+        command.is_change()
+    }
+
     fn flush_command(name: &str) -> Option<Command> {
         Some(Command::Resolver(oblique_resolver_ctl::Command::flush_zone(name)))
     }
@@ -203,7 +207,7 @@ impl Daemon for Args {
 fn start_encrypted_listeners(
     config: &Config,
     stub: &Arc<Stub>,
-    environment: &Environment,
+    environment: &Environment<Command>,
 ) -> Result<(), Failure> {
     let addresses = [&config.doh.listen[..], &config.dot.listen].concat();
     if addresses.is_empty() {

@@ -103,6 +103,14 @@ tests:
         exp_samples: [{labels: '{instance="bad"}', value: 1}]
   - interval: 1m
     input_series:
+      - {series: 'oblique_upgrade_failed{instance="bad"}', values: 1x30}
+      - {series: 'oblique_upgrade_failed{instance="good"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="ObliqueUpgradeFailed",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+  - interval: 1m
+    input_series:
       - {series: 'oblique_config_loaded{instance="bad"}', values: 0x30}
       - {series: 'oblique_config_loaded{instance="good"}', values: 1x30}
     promql_expr_test:

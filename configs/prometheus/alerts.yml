@@ -125,6 +125,13 @@ groups:
         annotations:
           summary: The last reload failed, and so would a restart.
           runbook_url: docs/on-call.md#obliqueconfigrefused
+      - alert: ObliqueUpgradeFailed
+        expr: oblique_upgrade_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The last upgrade failed, so the old program still runs.
+          runbook_url: docs/on-call.md#obliqueupgradefailed
       - alert: ObliqueStubUnencrypted
         expr: rate(oblique_plain_queries_total{reason="fallback"}[5m]) > 0
         labels: {severity: critical}

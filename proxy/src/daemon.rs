@@ -145,9 +145,12 @@ impl<P: KeyProviders> Daemon for Args<P> {
         })
     }
 
-    async fn start(prepared: Prepared, environment: &Environment) -> Result<Running, Failure> {
+    async fn start(
+        prepared: Prepared,
+        environment: &Environment<Command>,
+    ) -> Result<Running, Failure> {
         let Prepared { config, credentials, policy } = prepared;
-        let Environment { server, shutdown, handover } = environment;
+        let Environment { server, shutdown, handover, .. } = environment;
         metrics::register();
         let relay = Arc::new(Relay::new(policy));
         let context = FleetContext { answer: None, server, shutdown };
@@ -189,6 +192,12 @@ impl<P: KeyProviders> Daemon for Args<P> {
     async fn execute(_: &Running, server: &Server, command: Command) -> Result<Reply, Failure> {
         match command {
             Command::Top(Top::Clients(sample)) => top_clients(server, sample).await,
+        }
+    }
+
+    fn is_change(command: &Command) -> bool {
+        match command {
+            Command::Top(_) => false,
         }
     }
 

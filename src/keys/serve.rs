@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use oblique_service::{Failure, LogFormat, start_logging};
+use oblique_service::{Failure, LogFormat, log_in_background, start_logging};
 use sd_notify::NotifyState;
 use tracing::Level;
 
@@ -22,10 +22,15 @@ pub(super) struct Args {
 impl Args {
     pub(super) fn run(&self) -> Result<(), Failure> {
         start_logging(Level::INFO, LogFormat::Text);
-        let tell_systemd = || drop(sd_notify::notify(&[NotifyState::Ready]));
+        let on_ready = || {
+            // A thread that was started any earlier would be outside the sandbox.
+            if let Err(error) = log_in_background() {
+                tracing::warn!(%error, "a stalled log will stall this process");
+            }
+            let _ = sd_notify::notify(&[NotifyState::Ready]);
+        };
         let user = self.user.as_deref();
-        let Err(error) =
-            oblique_keys::vault::serve(&self.machine, &self.socket, user, tell_systemd);
+        let Err(error) = oblique_keys::vault::serve(&self.machine, &self.socket, user, on_ready);
         Err(error.into())
     }
 }

@@ -159,9 +159,12 @@ impl<P: KeyProviders> Daemon for Args<P> {
         })
     }
 
-    async fn start(prepared: Prepared, environment: &Environment) -> Result<Running, Failure> {
+    async fn start(
+        prepared: Prepared,
+        environment: &Environment<Command>,
+    ) -> Result<Running, Failure> {
         let Prepared { config, live, credentials, keys } = prepared;
-        let Environment { server, shutdown, handover } = environment;
+        let Environment { server, shutdown, handover, .. } = environment;
         let target = Arc::new(Target::start(live, shutdown));
         let current = target.clone();
         handover.register("cache", Arc::new(CacheHandover(move || current.resolver()))).await;
@@ -222,6 +225,10 @@ impl<P: KeyProviders> Daemon for Args<P> {
         let target = &running.target;
         let own_answer = |question: &_| target.discovery_answer(question);
         command.execute(&target.resolver(), server, None, own_answer).await
+    }
+
+    fn is_change(command: &Command) -> bool {
+        command.is_change()
     }
 
     fn flush_command(name: &str) -> Option<Command> {

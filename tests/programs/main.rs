@@ -10,6 +10,7 @@ mod fixed_limits;
 mod forwarding;
 mod greedy_clients;
 mod keys;
+mod life;
 mod limits;
 mod load;
 mod oblivious_path;

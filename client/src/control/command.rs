@@ -54,6 +54,14 @@ pub enum Command {
 }
 
 impl Command {
+    pub(crate) fn is_change(&self) -> bool {
+        match self {
+            Self::Why { .. } => false,
+            Self::Allow { .. } | Self::Pause { .. } | Self::Portal { .. } => true,
+            Self::Resolver(command) => command.is_change(),
+        }
+    }
+
     pub(crate) async fn execute(self, stub: &Arc<Stub>, server: &Server) -> Result<Reply, Failure> {
         match self {
             Self::Why { name, qtype, client } => {

@@ -10,18 +10,20 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, LOCATION, SET_COOKIE, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
+use oblique_daemon::ctl::Controller;
 use oblique_server::{Client, HttpService, text_response};
 use oblique_service::{Failure, Span};
 use oblique_wire::RecordType;
 use tokio::time::Instant;
 
-use crate::control;
+use crate::control::{self, Command};
 use crate::stub::Stub;
 use access::{Denied, Gate};
 use view::{Inquiry, View};
 
 pub(crate) struct Page {
     stub: Arc<Stub>,
+    controller: Controller<Command>,
     gate: Gate,
 }
 
@@ -29,8 +31,8 @@ pub(crate) struct Page {
 struct Form(HashMap<String, String>);
 
 impl Page {
-    pub(crate) fn new(stub: Arc<Stub>) -> Self {
-        Self { stub, gate: Gate::new() }
+    pub(crate) fn new(stub: Arc<Stub>, controller: Controller<Command>) -> Self {
+        Self { stub, controller, gate: Gate::new() }
     }
 
     async fn admit(&self, request: &Request<Bytes>, viewer: IpAddr) -> Response<Bytes> {
@@ -100,20 +102,18 @@ impl Page {
     }
 
     async fn act(&self, action: &str, form: &Form) -> Result<Response<Bytes>, Failure> {
-        let duration = || form.get("for").unwrap_or_default().parse::<Span>().map(|span| span.0);
-        match action {
-            "/allow" => {
-                _ = control::allow(&self.stub, form.get("name").unwrap_or_default(), duration()?)?
-            }
-            "/pause" => _ = control::pause(&self.stub, duration()?),
-            "/portal/end" => _ = control::close_portal(&self.stub),
-            "/portal" => {
-                let reply = control::open_portal(&self.stub).await?;
-                if self.stub.portal.remaining().is_none() {
-                    return Ok(self.render(StatusCode::OK, &Inquiry::default(), Some(&reply.text)));
-                }
-            }
+        let field = |name| form.get(name).unwrap_or_default();
+        let duration = || field("for").parse::<Span>();
+        let command = match action {
+            "/allow" => Command::Allow { name: field("name").to_owned(), duration: duration()? },
+            "/pause" => Command::Pause { duration: duration()? },
+            "/portal" => Command::Portal { end: false },
+            "/portal/end" => Command::Portal { end: true },
             _ => return Ok(text_response(StatusCode::NOT_FOUND, "there is no such button")),
+        };
+        let reply = self.controller.execute(command).await?;
+        if action == "/portal" && self.stub.portal.remaining().is_none() {
+            return Ok(self.render(StatusCode::OK, &Inquiry::default(), Some(&reply.text)));
         }
         // Reloading the page that follows must not press the button again.
         let mut response = text_response(StatusCode::SEE_OTHER, "done");

@@ -16,7 +16,7 @@ use crate::ctl::{Command, Controller, SharedCommand, no_such_command};
 
 pub(crate) fn serve<D: Daemon>(
     address: SocketAddr,
-    controller: Controller<D>,
+    controller: Controller<D::Command>,
     shutdown: &Shutdown,
 ) -> Result<(), ServerError> {
     // The port has a server of its own, so that a full daemon can still be watched.
@@ -26,11 +26,11 @@ pub(crate) fn serve<D: Daemon>(
         ..Limits::default()
     };
     let server = Server::new(&limits, None, shutdown)?;
-    server.http(&Listener::at(address), Transport::Admin, Arc::new(Admin(controller)))?;
+    server.http(&Listener::at(address), Transport::Admin, Arc::new(Admin::<D>(controller)))?;
     Ok(())
 }
 
-struct Admin<D: Daemon>(Controller<D>);
+struct Admin<D: Daemon>(Controller<D::Command>);
 
 impl<D: Daemon> HttpService for Admin<D> {
     const BODY_LIMIT: usize = 0;
@@ -81,7 +81,7 @@ impl<D: Daemon> Admin<D> {
         let Some(command) = D::flush_command(&name) else {
             return text_response(StatusCode::BAD_REQUEST, &no_such_command::<D>());
         };
-        match self.0.call(Command::Own(command)).await {
+        match self.0.execute(command).await {
             Ok(_) => text_response(StatusCode::OK, "flushed"),
             Err(cause) => text_response(StatusCode::BAD_REQUEST, &cause.to_string()),
         }

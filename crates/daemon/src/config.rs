@@ -28,6 +28,8 @@ pub struct ServiceTable {
     pub log_format: LogFormat,
     /// How long queries in flight get to finish after SIGTERM.
     pub drain_timeout: Span,
+    /// How long SIGTERM drains the daemon before it stops it.
+    pub drain_before_stop: Span,
     /// Whom to become once the ports are bound.
     pub user: Option<String>,
     /// A file that gets a line for each connection that ends.
@@ -43,6 +45,7 @@ impl Default for ServiceTable {
             log_level: LogLevel::default(),
             log_format: LogFormat::default(),
             drain_timeout: Span::seconds(5),
+            drain_before_stop: Span::seconds(0),
             user: None,
             connection_log: None,
         }

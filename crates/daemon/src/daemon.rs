@@ -7,7 +7,7 @@ use oblique_service::{Failure, Handover, Shutdown, Status, config, read_text};
 use serde::de::DeserializeOwned;
 
 use crate::config::{ControlSocket, ServiceTable};
-use crate::ctl::Reply;
+use crate::ctl::{Controller, Reply};
 use crate::{Flags, RestartOnly};
 
 /// A daemon's command line, and how to start from it.
@@ -52,7 +52,7 @@ pub trait Daemon: 'static {
     /// Binds the listeners and starts serving.
     fn start(
         prepared: Self::Prepared,
-        environment: &Environment,
+        environment: &Environment<Self::Command>,
     ) -> impl Future<Output = Result<Self::Running, Failure>>;
 
     /// Switches to a new config. The caller does so for the limits and the listeners.
@@ -67,6 +67,10 @@ pub trait Daemon: 'static {
         server: &Server,
         command: Self::Command,
     ) -> impl Future<Output = Result<Reply, Failure>>;
+
+    /// Returns whether a command changes anything. Such a command never overlaps with the start of
+    /// a successor, which would miss the change.
+    fn is_change(command: &Self::Command) -> bool;
 
     /// Returns the command that `POST /flush?name=NAME` stands for, if it has one.
     fn flush_command(name: &str) -> Option<Self::Command>;
@@ -83,13 +87,15 @@ pub struct Common {
 }
 
 /// What a daemon is given to start with.
-pub struct Environment {
+pub struct Environment<Command: clap::Subcommand> {
     /// The server on which it starts its listeners.
     pub server: Server,
     /// What runs its tasks.
     pub shutdown: Shutdown,
-    /// Where it registers the state that outlives a restart by SIGUSR2.
+    /// Where it registers the state that outlives an upgrade.
     pub handover: Handover,
+    /// How it gives itself a command, as for a button on a page.
+    pub controller: Controller<Command>,
 }
 
 /// Reads the config file, if one is given, and lays the flags over it.

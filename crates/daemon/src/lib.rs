@@ -7,8 +7,11 @@ mod admin;
 pub mod config;
 pub mod ctl;
 mod daemon;
+mod drain;
+mod driver;
 mod flags;
 mod instance;
+mod life;
 mod lifecycle;
 mod restart_only;
 

@@ -18,6 +18,7 @@ impl RestartOnly {
             .key("service.workers", &service.workers)
             .key("service.log-format", &service.log_format)
             .key("service.drain-timeout", &service.drain_timeout)
+            .key("service.drain-before-stop", &service.drain_before_stop)
             .key("service.user", &service.user)
             .key("service.connection-log", &service.connection_log)
     }

@@ -28,6 +28,16 @@ pub enum Command {
 }
 
 impl Command {
+    /// Returns whether it changes anything.
+    pub fn is_change(&self) -> bool {
+        match self {
+            Self::Top(_) | Self::Trace(_) => false,
+            Self::Flush(_) => true,
+            Self::Nta(nta) => !matches!(nta, Nta::List),
+            Self::Limit(limit) => !matches!(limit.action, Some(LimitAction::List)),
+        }
+    }
+
     /// Makes the command that forgets `name` and all below it.
     pub fn flush_zone(name: &str) -> Self {
         Self::Flush(Flush { name: name.to_owned(), zone: true, failures: false })

@@ -32,6 +32,7 @@ pub use http::{
     Doh, HttpService, STREAM_BUFFER, StreamedBody, StreamingService, parameter, text_response,
     tunnel_of, typed_response, wrong_method,
 };
+pub use listen::QuicRouter;
 pub use metrics::Transport;
 pub use overload::{InFlight, Overloaded, Permit};
 pub use server::{Server, ServerError};

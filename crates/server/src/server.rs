@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use ipnet::IpNet;
-use oblique_service::sockets::ListenError;
+use oblique_service::sockets::{self, ListenError};
 use oblique_service::{FileError, Shutdown, Status, Transferable, unix_time};
 use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::clients::{ClientSample, Clients, DenyList};
 use crate::connection::{ConnectionLog, Frontend, Registry, Settings, Shared};
+use crate::listen::QuicRouter;
 use crate::metrics::{self, ConnectionMetrics, Transport};
 use crate::settings::{Limits, Listener, Listeners};
 
@@ -63,6 +64,8 @@ impl Server {
             registry: Registry::new(limits),
             clients: Arc::new(Clients::new(limits)),
             log: connection_log.map(ConnectionLog::open).transpose()?,
+            quic_router: QuicRouter::new(),
+            draining_since: None.into(),
         });
         let clients = shared.clients.clone();
         tokio::spawn(async move { clients.scheduler.run().await });
@@ -97,6 +100,20 @@ impl Server {
         registry.notify_all();
     }
 
+    /// Starts or stops asking connections to leave. The listeners stay open.
+    pub fn set_draining(&self, is_draining: bool) {
+        let shared = &self.0.shared;
+        if shared.draining_since.load().is_some() != is_draining {
+            shared.draining_since.store(is_draining.then(|| tokio::time::Instant::now().into()));
+            shared.registry.notify_all();
+        }
+    }
+
+    /// Returns what shares the QUIC sockets with another process during an upgrade.
+    pub fn quic_router(&self) -> &QuicRouter {
+        &self.0.shared.quic_router
+    }
+
     /// Denies a network until `expires`, in seconds since 1970, and closes its connections.
     /// Returns whether the list had room.
     pub fn deny(&self, prefix: IpNet, expires: u64) -> bool {
@@ -122,6 +139,11 @@ impl Server {
             let transport = transport.label();
             let entry = ListenerEntry { transport, address };
             status.push("listeners", format_args!("{transport:5} {address}"), entry);
+        }
+        for address in sockets::absent_addresses() {
+            status.warn(format_args!(
+                "this machine does not have the address {address}; it is served when it comes"
+            ));
         }
 
         let Shared { registry, clients, .. } = &*self.0.shared;

@@ -2,16 +2,18 @@
 //!
 //! The two processes share a socket pair. The new one sends the name of a part, as a line. The old
 //! one replies with that part's bytes in chunks, each behind a 4-byte length, and ends with an
-//! empty chunk. A name that it does not know gets the empty chunk alone.
+//! empty chunk. A name that it does not know gets the empty chunk alone. A line of JSON is the new
+//! process's report, which ends the exchange.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-/// A part of a daemon whose state outlives a restart by SIGUSR2, such as a cache.
+/// A part of a daemon whose state outlives an upgrade, such as a cache.
 ///
 /// The two processes may be different releases, so the bytes should start with a version. Both
 /// methods run on a thread that may block. Each write is a system call, so buffer small ones.
@@ -26,7 +28,7 @@ pub trait Transferable: Send + Sync + 'static {
 /// Connects a daemon's [`Transferable`] parts with those of the processes before and after it.
 #[derive(Clone, Default)]
 pub struct Handover {
-    predecessor: Arc<Mutex<Option<UnixStream>>>,
+    predecessor: Option<Arc<Mutex<UnixStream>>>,
     parts: Arc<Mutex<Vec<NamedPart>>>,
 }
 
@@ -35,46 +37,72 @@ type NamedPart = (&'static str, Arc<dyn Transferable>);
 impl Handover {
     /// Fills `part` from the predecessor, if there is one, and offers it to any successor.
     ///
-    /// Call it before the listeners start. A failure is logged, and the part then starts empty.
+    /// Call it while the daemon starts. A part that cannot be read is logged, and starts empty. If
+    /// the channel fails, so does the upgrade.
     pub async fn register(&self, name: &'static str, part: Arc<dyn Transferable>) {
         self.parts.lock().push((name, part.clone()));
-        let Some(channel) = self.predecessor.lock().take() else { return };
-        let importing = move || import(&channel, name, &*part).map(|()| channel);
-        match tokio::task::spawn_blocking(importing).await.unwrap_or_else(|e| Err(e.into())) {
-            Ok(channel) => *self.predecessor.lock() = Some(channel),
-            Err(error) => tracing::warn!(name, %error, "cannot take over the old process's state"),
-        }
+        let Some(channel) = self.predecessor.clone() else { return };
+        let importing = move || {
+            let channel = channel.lock();
+            if let Err(error) = import(&channel, name, &*part) {
+                tracing::error!(name, %error, "cannot take over the old process's state");
+                let _ = channel.shutdown(Shutdown::Both);
+            }
+        };
+        let _ = tokio::task::spawn_blocking(importing).await;
     }
 
-    pub(crate) fn from_predecessor(channel: Option<UnixStream>) -> Self {
-        Self { predecessor: Arc::new(channel.into()), parts: Arc::default() }
+    pub(crate) fn from_predecessor(channel: UnixStream) -> Self {
+        Self { predecessor: Some(Arc::new(channel.into())), parts: Arc::default() }
     }
 
-    pub(crate) fn close_predecessor(&self) {
-        self.predecessor.lock().take();
+    /// Sends the report to the predecessor, and returns its [`reply`].
+    pub(crate) async fn report(&self, line: String) -> io::Result<Vec<u8>> {
+        let channel = self.predecessor.clone().ok_or(io::ErrorKind::NotConnected)?;
+        let reporting = move || {
+            let channel = channel.lock();
+            // The predecessor either replies or closes the channel, and decides which.
+            channel.set_read_timeout(None)?;
+            let mut reply = Vec::new();
+            request(&channel, &line)?.read_to_end(&mut reply)?;
+            Ok(reply)
+        };
+        tokio::task::spawn_blocking(reporting).await?
     }
 
-    /// Answers a successor's requests until it closes the channel.
-    pub(crate) fn serve_successor(&self, channel: &UnixStream) -> io::Result<()> {
+    /// Answers a successor's requests, and returns its report, unless it ends without one.
+    pub(crate) fn serve_successor(&self, channel: &UnixStream) -> io::Result<Option<String>> {
         channel.set_write_timeout(Some(STALL_TIMEOUT))?;
-        for name in BufReader::new(channel.take(MAX_REQUEST_BYTES)).lines() {
-            let name = name?;
-            let part = self.parts.lock().iter().find(|(own, _)| *own == name).cloned();
+        for line in BufReader::new(channel.take(MAX_REQUEST_BYTES)).lines() {
+            let line = line?;
+            if line.starts_with('{') {
+                return Ok(Some(line));
+            }
+            let part = self.parts.lock().iter().find(|(own, _)| *own == line).cloned();
             if let Some((_, part)) = part {
                 part.export(&mut ChunkWriter(channel))?;
             }
             write_chunk(channel, &[])?;
         }
-        Ok(())
+        Ok(None)
     }
 }
 
+/// Answers a successor's report.
+pub(crate) fn reply(channel: &UnixStream, bytes: &[u8]) -> io::Result<()> {
+    ChunkWriter(channel).write_all(bytes)?;
+    write_chunk(channel, &[])
+}
+
+fn request<'a>(mut channel: &'a UnixStream, line: &str) -> io::Result<ChunkReader<'a>> {
+    writeln!(channel, "{line}")?;
+    Ok(ChunkReader { left: read_length(channel)?, channel })
+}
+
 /// Fails only if the channel does, so that one unreadable part does not cost the others.
-fn import(mut channel: &UnixStream, name: &str, part: &dyn Transferable) -> io::Result<()> {
-    channel.set_nonblocking(false)?;
+fn import(channel: &UnixStream, name: &str, part: &dyn Transferable) -> io::Result<()> {
     channel.set_read_timeout(Some(STALL_TIMEOUT))?;
-    writeln!(channel, "{name}")?;
-    let mut reader = ChunkReader { left: read_length(channel)?, channel };
+    let mut reader = request(channel, name)?;
     if reader.left == 0 {
         return Ok(());
     }
@@ -131,7 +159,7 @@ fn read_length(mut channel: &UnixStream) -> io::Result<usize> {
 }
 
 const MAX_CHUNK: usize = 1 << 20;
-const MAX_REQUEST_BYTES: u64 = 4096;
+const MAX_REQUEST_BYTES: u64 = 1 << 20;
 /// How long either process waits for the other to move a byte.
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -165,13 +193,13 @@ mod tests {
         let (near, far) = UnixStream::pair().unwrap();
         let serving = std::thread::spawn(move || old.serve_successor(&far));
 
-        let new = Handover::from_predecessor(Some(near));
+        let new = Handover::from_predecessor(near);
         for (name, length) in [("unknown", 0), ("newer", 0), ("cache", 2 * MAX_CHUNK)] {
             let imported = part(Vec::new());
             new.register(name, imported.clone()).await;
             assert_eq!(imported.0.lock().len(), length, "{name}");
         }
-        new.close_predecessor();
+        drop(new);
         serving.join().unwrap().unwrap();
     }
 }

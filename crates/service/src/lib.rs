@@ -2,7 +2,7 @@
 //!
 //! Read [`Failure`] first: it is the error that a program prints before it exits. [`Shutdown`]
 //! runs the tasks of a daemon and drains them, and [`config`] reads its TOML. A part of a daemon
-//! describes itself to the operator through [`Status`], and survives a restart through
+//! describes itself to the operator through [`Status`], and survives an [`upgrade`] through
 //! [`Handover`].
 
 mod budget;
@@ -13,10 +13,10 @@ pub mod files;
 mod handover;
 mod lines;
 mod log;
+mod log_queue;
 pub mod metrics;
 pub mod platform;
 mod process;
-mod restart;
 mod rules;
 mod runtime;
 mod sampler;
@@ -25,6 +25,7 @@ pub mod sockets;
 mod status;
 mod text;
 mod units;
+pub mod upgrade;
 mod user;
 
 pub use budget::Budget;
@@ -34,8 +35,8 @@ pub use files::FileError;
 pub use handover::{Handover, Transferable};
 pub use lines::{Line, LineError, Lines};
 pub use log::{LogFormat, Throttle, set_log_level, start_logging};
+pub use log_queue::{flush_log, log_in_background};
 pub use platform::{release_free_memory, resident_memory};
-pub use restart::Restart;
 pub use rules::{Rule, Rules, TooManyRules};
 pub use runtime::{raise_descriptor_limit, runtime};
 pub use sampler::Sampler;

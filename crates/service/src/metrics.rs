@@ -18,6 +18,11 @@ pub fn counters(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
     register(IntCounterVec::new(Opts::new(name, help), labels))
 }
 
+/// Registers a counter that has no labels.
+pub fn counter(name: &str, help: &str) -> IntCounter {
+    register(IntCounter::new(name, help))
+}
+
 /// Registers a family of gauges.
 pub fn gauges(name: &str, help: &str, labels: &[&str]) -> IntGaugeVec {
     register(IntGaugeVec::new(Opts::new(name, help), labels))

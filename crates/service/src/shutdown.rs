@@ -9,9 +9,11 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-/// Tells listeners to stop taking work, and waits for what they have taken.
+/// Tells listeners when to start and stop taking work, and waits for what they have taken.
 #[derive(Clone, Debug, Default)]
 pub struct Shutdown {
+    /// Present if the listeners must wait for [`open`](Self::open).
+    opened: Option<CancellationToken>,
     begun: CancellationToken,
     /// A copy of the token's flag. The token keeps its own behind a lock, which every connection
     /// would have to take.
@@ -20,6 +22,36 @@ pub struct Shutdown {
 }
 
 impl Shutdown {
+    /// Makes one whose listeners take no work until it is opened. So a process that fails in its
+    /// start has taken no client from the one that it was to replace.
+    pub fn unopened() -> Self {
+        Self { opened: Some(CancellationToken::new()), ..Self::default() }
+    }
+
+    /// Lets the listeners take work.
+    pub fn open(&self) {
+        self.opened.iter().for_each(CancellationToken::cancel);
+    }
+
+    /// Completes when the listeners may take work.
+    pub fn opened(&self) -> impl Future<Output = ()> + Send + use<> {
+        let opened = self.opened.clone();
+        async move {
+            if let Some(opened) = opened {
+                opened.cancelled().await;
+            }
+        }
+    }
+
+    /// Runs a task from the opening until draining begins.
+    pub fn spawn_listener(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let opened = self.opened();
+        self.spawn_background(async {
+            opened.await;
+            task.await;
+        });
+    }
+
     /// Runs a task that draining waits for.
     pub fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
         self.tasks.spawn(task);

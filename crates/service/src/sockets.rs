@@ -2,15 +2,17 @@
 //!
 //! Descriptors belong to the whole process, so this module keeps its table in a static.
 
-use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::os::fd::{FromRawFd, RawFd};
-use std::os::unix::net::UnixStream;
 
 use parking_lot::Mutex;
 use rustix::io::Errno;
 pub use socket2::Type;
 use socket2::{Domain, Socket};
+
+use crate::platform;
 
 /// Every socket of a daemon: the addresses of each listener, and whether it is TCP or UDP.
 pub type Wanted = Vec<(Vec<SocketAddr>, Type)>;
@@ -28,14 +30,14 @@ pub struct ListenError {
 impl ListenError {
     fn hint(&self) -> &'static str {
         match self.cause.kind() {
-            io::ErrorKind::PermissionDenied => "; ports below 1024 need CAP_NET_BIND_SERVICE",
+            ErrorKind::PermissionDenied => "; ports below 1024 need CAP_NET_BIND_SERVICE",
             _ => "",
         }
     }
 }
 
 /// Returns a socket for each address. `[::]` takes IPv4 too, unless an IPv4 address in the list
-/// has the same port.
+/// has the same port. An address that this machine does not have yet is served when it comes.
 pub fn listen(addresses: &[SocketAddr], kind: Type) -> Result<Vec<Socket>, ListenError> {
     let mut sockets = Vec::new();
     for &address in addresses {
@@ -72,6 +74,17 @@ pub fn close_copies() {
     TABLE.lock().in_use.clear();
 }
 
+/// Returns the listening addresses that this machine does not have at present.
+pub fn absent_addresses() -> BTreeSet<IpAddr> {
+    let addresses: Vec<_> = TABLE.lock().in_use.iter().filter_map(local_address).collect();
+    let is_absent = |&(mut address): &SocketAddr| {
+        address.set_port(0);
+        UdpSocket::bind(address).is_err_and(|error| error.kind() == ErrorKind::AddrNotAvailable)
+    };
+    let single = addresses.into_iter().filter(|address| !address.ip().is_unspecified());
+    single.filter(is_absent).map(|address| address.ip()).collect()
+}
+
 /// Takes the descriptors that the parent left open for this process.
 #[expect(unsafe_code, reason = "an inherited descriptor is known only by its number")]
 pub(crate) fn inherit(descriptors: impl IntoIterator<Item = RawFd>) -> io::Result<()> {
@@ -88,9 +101,14 @@ pub(crate) fn inherit(descriptors: impl IntoIterator<Item = RawFd>) -> io::Resul
     Ok(())
 }
 
-/// Takes the one inherited Unix socket, which is the channel to the predecessor.
-pub(crate) fn take_unix() -> Option<UnixStream> {
-    take_unclaimed(|socket| socket.local_addr().is_ok_and(|own| own.is_unix())).map(Into::into)
+/// Takes the inherited Unix socket of that kind, which leads to the predecessor.
+pub(crate) fn take_unix(kind: Type) -> Option<Socket> {
+    take_unclaimed(kind, |socket| socket.local_addr().is_ok_and(|own| own.is_unix()))
+}
+
+pub(crate) fn unclaimed_addresses(kind: Type) -> Vec<SocketAddr> {
+    let table = TABLE.lock();
+    table.unclaimed.iter().filter(|socket| is_of(kind, socket)).filter_map(local_address).collect()
 }
 
 pub(crate) fn copies_for_successor() -> io::Result<Vec<Socket>> {
@@ -104,10 +122,14 @@ struct Table {
     in_use: Vec<Socket>,
 }
 
-fn take_unclaimed(is_wanted: impl Fn(&Socket) -> bool) -> Option<Socket> {
+fn take_unclaimed(kind: Type, is_wanted: impl Fn(&Socket) -> bool) -> Option<Socket> {
     let unclaimed = &mut TABLE.lock().unclaimed;
-    let index = unclaimed.iter().position(is_wanted)?;
+    let index = unclaimed.iter().position(|socket| is_of(kind, socket) && is_wanted(socket))?;
     Some(unclaimed.remove(index))
+}
+
+fn is_of(kind: Type, socket: &Socket) -> bool {
+    socket.r#type().is_ok_and(|own| own == kind)
 }
 
 fn local_address(socket: &Socket) -> Option<SocketAddr> {
@@ -119,55 +141,100 @@ fn find_or_bind(
     siblings: &[SocketAddr],
     kind: Type,
 ) -> Result<Socket, ListenError> {
-    let is_wildcard = address.ip().is_unspecified();
-    let is_same_address = |own: SocketAddr| {
-        own == address || (is_wildcard && own.ip().is_unspecified() && own.port() == address.port())
-    };
-    let inherited = take_unclaimed(|socket| {
-        socket.r#type().is_ok_and(|own| own == kind)
-            && local_address(socket).is_some_and(is_same_address)
-    });
-    if let Some(socket) = inherited {
-        return Ok(socket);
-    }
-
     let has_ipv4_sibling =
         siblings.iter().any(|other| other.is_ipv4() && other.port() == address.port());
-    let is_dual_stack = address.is_ipv6() && is_wildcard && !has_ipv4_sibling;
-    let bound = match bind(address, kind, is_dual_stack) {
+    let is_dual_stack = address.is_ipv6() && address.ip().is_unspecified() && !has_ipv4_sibling;
+    let wanted = Binding { address, kind, is_dual_stack };
+    let bound = match wanted.find_or_bind() {
         // The kernel has no IPv6, so "every address" means every IPv4 address.
         Err(error) if is_dual_stack && Errno::from_io_error(&error) == Some(Errno::AFNOSUPPORT) => {
-            bind((Ipv4Addr::UNSPECIFIED, address.port()).into(), kind, false)
+            let address = (Ipv4Addr::UNSPECIFIED, address.port()).into();
+            Binding { address, kind, is_dual_stack: false }.find_or_bind()
         }
         bound => bound,
     };
     bound.map_err(|cause| ListenError { address, cause })
 }
 
-fn bind(address: SocketAddr, kind: Type, is_dual_stack: bool) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::for_address(address), kind, None)?;
-    socket.set_nonblocking(true)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(!is_dual_stack)?;
+struct Binding {
+    address: SocketAddr,
+    kind: Type,
+    is_dual_stack: bool,
+}
+
+impl Binding {
+    fn find_or_bind(&self) -> io::Result<Socket> {
+        match take_unclaimed(self.kind, |socket| self.is_met_by(socket)) {
+            Some(socket) => Ok(socket),
+            None => self.bind(),
+        }
     }
-    if kind == Type::STREAM {
-        socket.set_reuse_address(true)?;
-        tune_tcp(&socket)?;
-        socket.bind(&address.into())?;
-        socket.listen(BACKLOG)?;
-    } else {
-        // The kernel caps this at `net.core.rmem_max`.
-        let _ = socket.set_recv_buffer_size(RECEIVE_BUFFER);
-        socket.bind(&address.into())?;
+
+    fn is_met_by(&self, socket: &Socket) -> bool {
+        let Some(own) = local_address(socket) else { return false };
+        if !own.ip().is_unspecified() || !self.address.ip().is_unspecified() {
+            return own == self.address;
+        }
+        // A socket unit keeps its port for good, so its wildcard must do for either family.
+        if std::env::var_os("LISTEN_FDS").is_some() {
+            return own.port() == self.address.port();
+        }
+        let is_dual_stack = own.is_ipv6() && socket.only_v6().is_ok_and(|only_v6| !only_v6);
+        own == self.address && is_dual_stack == self.is_dual_stack
     }
-    Ok(socket)
+
+    fn bind(&self) -> io::Result<Socket> {
+        let Self { address, kind, is_dual_stack } = *self;
+        let socket = Socket::new(Domain::for_address(address), kind, None)?;
+        socket.set_nonblocking(true)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(!is_dual_stack)?;
+        }
+        if kind == Type::STREAM {
+            socket.set_reuse_address(true)?;
+            tune_tcp(&socket)?;
+        } else {
+            // The kernel caps this at `net.core.rmem_max`.
+            let _ = socket.set_recv_buffer_size(RECEIVE_BUFFER);
+        }
+        let mut bound = socket.bind(&address.into());
+        let failed_with =
+            |bound: &io::Result<()>, kind| bound.as_ref().is_err_and(|e| e.kind() == kind);
+        if failed_with(&bound, ErrorKind::AddrNotAvailable)
+            && platform::allow_absent_address(&socket)
+        {
+            tracing::warn!(%address, "this machine does not have the address; waiting for it");
+            bound = socket.bind(&address.into());
+        }
+        if failed_with(&bound, ErrorKind::AddrInUse) && self.share_inherited_port() {
+            socket.set_reuse_port(true)?;
+            bound = socket.bind(&address.into());
+        }
+        bound?;
+        if kind == Type::STREAM {
+            socket.listen(BACKLOG)?;
+        }
+        Ok(socket)
+    }
+
+    /// When an address changes to one that overlaps it, as `0.0.0.0` does `[::]`, the predecessor
+    /// still serves on the old socket. The kernel lets two share a port if both agree.
+    fn share_inherited_port(&self) -> bool {
+        let is_on_port = |socket: &&Socket| {
+            is_of(self.kind, socket)
+                && local_address(socket).is_some_and(|own| own.port() == self.address.port())
+        };
+        let table = TABLE.lock();
+        let rivals = table.unclaimed.iter().filter(is_on_port);
+        rivals.filter(|socket| socket.set_reuse_port(true).is_ok()).count() > 0
+    }
 }
 
 /// Accepted sockets inherit these options, which saves system calls on each.
 fn tune_tcp(listener: &Socket) -> io::Result<()> {
     listener.set_tcp_nodelay(true)?;
     // Without it, the kernel would queue megabytes for a client that does not read.
-    crate::platform::limit_unsent(listener, MAX_UNSENT_IN_KERNEL);
+    platform::limit_unsent(listener, MAX_UNSENT_IN_KERNEL);
     Ok(())
 }
 

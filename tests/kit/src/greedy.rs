@@ -69,7 +69,7 @@ pub fn framed(message: &[u8]) -> Vec<u8> {
 }
 
 /// Returns a HEADERS frame that uses only QPACK's static table.
-fn http3_get(query: &[u8]) -> Vec<u8> {
+pub fn http3_get(query: &[u8]) -> Vec<u8> {
     let path = doh_path(query);
     let fields = [b"\0\0\xd1\xd7\x50\x09localhost\x51", &[path.len() as u8][..], path.as_bytes()];
     http3_frame(1, fields.concat().len() as u32, &fields.concat())

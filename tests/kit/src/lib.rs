@@ -17,6 +17,7 @@ mod process;
 mod relay;
 pub mod scorecard;
 mod site;
+pub mod systemd;
 pub mod token;
 pub mod web;
 pub mod worlds;

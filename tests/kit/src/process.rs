@@ -59,7 +59,16 @@ impl Process {
         self.child.id()
     }
 
+    /// Its output, with every line that it has logged so far.
     pub fn log(&self) -> String {
+        // A daemon's `log` thread sleeps only when it has written all that it was given.
+        let is_writing = |task: std::fs::DirEntry| {
+            let stat = std::fs::read_to_string(task.path().join("stat")).unwrap_or_default();
+            stat.contains(" (log) R ") || stat.contains(" (log) D ")
+        };
+        let tasks =
+            || std::fs::read_dir(format!("/proc/{}/task", self.pid())).into_iter().flatten();
+        eventually("the log", || !tasks().flatten().any(is_writing));
         String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 

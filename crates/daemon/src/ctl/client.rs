@@ -10,7 +10,8 @@ use serde::Serialize;
 
 use super::command::{Request, Response};
 use super::place::{ROLES, candidates, is_socket};
-use super::{Command, Reply, Sample, SharedCommand};
+use super::{Command, REPLACED, Reply, Sample, SharedCommand};
+use crate::life::UPGRADE_TIMEOUT;
 
 /// The command line of `oblique ctl`, with the roles' commands in `Own`.
 #[derive(Debug, clap::Args)]
@@ -52,7 +53,13 @@ pub fn ask_status(socket: &Path) -> Result<Reply, Failure> {
 }
 
 fn call(socket: &Path, command: impl Serialize, timeout: Duration) -> Result<Reply, Failure> {
-    let response = exchange(socket, command, timeout).map_err(|error| {
+    let mut response = exchange(socket, &command, timeout);
+    for _ in 0..MAX_REFERRALS {
+        if matches!(&response, Ok(Err(error)) if error == REPLACED) {
+            response = exchange(socket, &command, timeout);
+        }
+    }
+    let response = response.map_err(|error| {
         let cause = match error.kind() {
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => "no daemon is listening there",
             ErrorKind::PermissionDenied => {
@@ -116,6 +123,7 @@ struct Refused {
 }
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
-/// It leaves room for the longest sample, and for a reload of large files.
-const TIMEOUT: Duration = Sample::MAX_DURATION.saturating_mul(2);
+/// It leaves room for the longest sample, and for an upgrade that waits for another.
+const TIMEOUT: Duration = Sample::MAX_DURATION.saturating_add(UPGRADE_TIMEOUT.saturating_mul(2));
+const MAX_REFERRALS: usize = 4;
 const MAX_REPLY: u64 = 16 << 20;

@@ -28,6 +28,14 @@ pub(crate) enum SharedCommand {
     Status,
     /// Read the config and its files again, and report the error if there is one
     Reload,
+    /// Start the program that is now on disk in its place, and report the error if there is one
+    Upgrade,
+    /// Go on serving, but fail /readyz and ask open connections to leave
+    Drain {
+        /// Be ready again
+        #[arg(long)]
+        end: bool,
+    },
     /// Show how much is logged, or change it until the next reload
     LogLevel {
         /// The new level
@@ -103,6 +111,15 @@ pub(super) struct Request<C> {
 
 /// The one line that a daemon sends back.
 pub(super) type Response = Result<Reply, String>;
+
+/// The error with which a process that has been replaced sends a client on to its successor.
+pub(crate) const REPLACED: &str = "a new process has just taken over; try again";
+
+impl Deny {
+    pub(crate) fn is_change(&self) -> bool {
+        !matches!(self.action, Some(DenyAction::List))
+    }
+}
 
 impl Sample {
     /// The longest that a sample may take.

@@ -14,14 +14,15 @@ mod command;
 mod place;
 mod socket;
 
-pub(crate) use channel::{Call, Controller, channel};
+pub use channel::Controller;
+pub(crate) use channel::{Call, channel};
 pub use client::{Args, ask_status, run};
 pub(crate) use clients::deny;
 pub use clients::top_clients;
-pub(crate) use command::{Command, SharedCommand};
+pub(crate) use command::{Command, REPLACED, SharedCommand};
 pub use command::{Removed, Reply, Sample};
 pub use place::{Place, candidates};
-pub(crate) use socket::Socket;
+pub(crate) use socket::{Socket, SocketFile};
 
 pub(crate) fn no_such_command<D: crate::Daemon>() -> String {
     format!("the {} has no such command", D::ROLE)

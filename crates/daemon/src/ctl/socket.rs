@@ -19,6 +19,7 @@ use super::place::is_socket;
 use super::{Controller, Place, no_such_command};
 use crate::Daemon;
 use crate::config::ControlSocket;
+use crate::life::MAX_WAITING;
 
 /// A control socket that is bound under a temporary name.
 ///
@@ -59,14 +60,15 @@ impl Socket {
 
     pub(crate) fn serve<D: Daemon>(
         self,
-        controller: Controller<D>,
+        controller: Controller<D::Command>,
         shutdown: &Shutdown,
     ) -> Result<SocketFile, Failure> {
         let Self { listener, mut file, path } = self;
         fs::rename(&file.path, &path).context(path.display())?;
         tracing::info!(socket = %path.display(), "taking commands from `oblique ctl`");
         file.path = path;
-        shutdown.spawn_background(accept_forever(listener, controller));
+        // It outlasts the other listeners, so that whoever has connected gets an answer.
+        tokio::spawn(accept_forever::<D>(listener, controller, shutdown.clone()));
         Ok(file)
     }
 
@@ -108,7 +110,12 @@ fn bind_private(path: PathBuf) -> io::Result<(UnixListener, SocketFile)> {
     Ok((UnixListener::from_std(socket.into())?, file))
 }
 
-async fn accept_forever<D: Daemon>(listener: UnixListener, controller: Controller<D>) {
+async fn accept_forever<D: Daemon>(
+    listener: UnixListener,
+    controller: Controller<D::Command>,
+    shutdown: Shutdown,
+) {
+    shutdown.opened().await;
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
@@ -117,9 +124,9 @@ async fn accept_forever<D: Daemon>(listener: UnixListener, controller: Controlle
             continue;
         };
         let controller = controller.clone();
-        tokio::spawn(async move {
+        shutdown.spawn(async move {
             // A client that has gone needs no reply.
-            let _ = serve_connection(stream, &controller).await;
+            let _ = serve_connection::<D>(stream, &controller).await;
             drop(slot);
         });
     }
@@ -127,7 +134,7 @@ async fn accept_forever<D: Daemon>(listener: UnixListener, controller: Controlle
 
 async fn serve_connection<D: Daemon>(
     mut stream: UnixStream,
-    controller: &Controller<D>,
+    controller: &Controller<D::Command>,
 ) -> io::Result<()> {
     let mut line = Vec::new();
     let mut reader = BufReader::new((&mut stream).take(MAX_REQUEST));
@@ -142,6 +149,6 @@ async fn serve_connection<D: Daemon>(
     timeout(IO_TIMEOUT, stream.write_all(&bytes)).await?
 }
 
-const MAX_CONNECTIONS: usize = 16;
+const MAX_CONNECTIONS: usize = MAX_WAITING + 16;
 const MAX_REQUEST: u64 = 16 * 1024;
 const IO_TIMEOUT: Duration = Duration::from_secs(5);

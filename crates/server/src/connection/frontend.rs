@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use oblique_service::Shutdown;
+use tokio::time::Instant;
 
 use super::{ConnectionLog, Registry};
 use crate::clients::Clients;
+use crate::listen::QuicRouter;
 use crate::metrics::{ConnectionMetrics, Transport};
 use crate::settings::{Limits, Listener};
 
@@ -16,6 +18,9 @@ pub(crate) struct Shared {
     pub(crate) registry: Registry,
     pub(crate) clients: Arc<Clients>,
     pub(crate) log: Option<ConnectionLog>,
+    pub(crate) quic_router: QuicRouter,
+    /// Present while connections are asked to leave.
+    pub(crate) draining_since: ArcSwapOption<Instant>,
 }
 
 /// One transport of a server, on all the addresses at which it listens.

@@ -34,7 +34,7 @@ pub(crate) fn serve(
     });
     let workers = tokio::runtime::Handle::current().metrics().num_workers();
     for _ in 0..workers.min(MAX_READERS) {
-        listener.frontend.shared.shutdown.spawn_background(listener.clone().run());
+        listener.frontend.shared.shutdown.spawn_listener(listener.clone().run());
     }
     Ok(())
 }

@@ -1,4 +1,7 @@
 //! The methods of [`Server`](crate::Server) that start listeners.
 
 mod quic;
+mod quic_router;
 mod tcp;
+
+pub use quic_router::QuicRouter;

@@ -8,8 +8,7 @@ use oblique_service::sockets::{self, Type};
 use oblique_tls::TlsServer;
 use oblique_tls::quic::{HandshakeData, QuicAcceptor};
 use quinn::{
-    Connection, ConnectionError, Endpoint, EndpointConfig, Incoming, ServerConfig, TokioRuntime,
-    TransportConfig,
+    Connection, ConnectionError, Endpoint, Incoming, ServerConfig, TokioRuntime, TransportConfig,
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -62,10 +61,11 @@ impl Server {
 
         let mut bound = Vec::new();
         for socket in sockets::listen(&listener.listen, Type::DGRAM)? {
-            let endpoint = Endpoint::new(
-                EndpointConfig::default(),
+            let socket = self.quic_router().add(socket.into())?;
+            let endpoint = Endpoint::new_with_abstract_socket(
+                self.quic_router().endpoint_config(),
                 Some(config.clone()),
-                socket.into(),
+                socket.clone(),
                 Arc::new(TokioRuntime),
             )?;
             let address = endpoint.local_addr()?;
@@ -74,13 +74,17 @@ impl Server {
 
             let admission = Admission::new(frontend.clone(), config.clone());
             let serve = serve.clone();
-            let shutdown = self.shutdown().clone();
+            let (opened, begun) = (self.shutdown().opened(), self.shutdown().begun());
+            let closing = endpoint.clone();
+            // It goes on after an upgrade, for the clients that are answering its Retry.
+            tokio::spawn(async move {
+                opened.await;
+                socket.set_reading(true);
+                admission.accept_forever(&endpoint, serve).await;
+            });
             self.shutdown().spawn(async move {
-                tokio::select! {
-                    () = admission.accept_forever(&endpoint, serve) => {}
-                    // Newcomers get no refusal, so they try again and reach a successor.
-                    () = shutdown.begun() => endpoint.wait_idle().await,
-                }
+                begun.await;
+                closing.wait_idle().await;
             });
         }
         Ok(bound)
@@ -129,6 +133,11 @@ impl Admission {
         }
     }
 
+    fn is_stopping(&self) -> bool {
+        let shared = &self.frontend.shared;
+        shared.shutdown.has_begun() && !shared.quic_router.has_successor()
+    }
+
     fn take_up_new_settings(&mut self) {
         if !Arc::ptr_eq(&self.settings, &self.frontend.settings.load()) {
             self.settings = self.frontend.settings.load_full();
@@ -142,7 +151,9 @@ impl Admission {
     fn admit(&self, incoming: Incoming) -> Option<(Admitted, Session)> {
         let clients = &self.frontend.shared.clients;
         let address = incoming.remote_address().ip().to_canonical();
-        if clients.denies(address) {
+        // A newcomer gets no refusal from a daemon that stops, so it tries again and may reach the
+        // next one.
+        if clients.denies(address) || self.is_stopping() {
             incoming.ignore();
             return None;
         }

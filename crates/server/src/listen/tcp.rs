@@ -135,11 +135,7 @@ impl Server {
             let address = socket.local_addr()?;
             self.note_listening(transport, address);
             bound.push(address);
-            self.shutdown().spawn_background(accept_forever(
-                socket,
-                frontend.clone(),
-                serve.clone(),
-            ));
+            self.shutdown().spawn_listener(accept_forever(socket, frontend.clone(), serve.clone()));
         }
         Ok(bound)
     }

@@ -131,6 +131,11 @@ pub(super) fn limit_unsent(socket: &Socket, bytes: u32) {
     let _ = socket.set_tcp_notsent_lowat(bytes);
 }
 
+/// The option serves for IPv6 too.
+pub(super) fn allow_absent_address(socket: &Socket) -> bool {
+    socket.set_freebind_v4(true).is_ok()
+}
+
 pub(super) fn highest_descriptor_limit(hard_limit: Option<u64>) -> Option<u64> {
     hard_limit
 }

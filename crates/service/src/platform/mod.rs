@@ -79,6 +79,11 @@ pub(crate) fn limit_unsent(socket: &socket2::Socket, bytes: u32) {
     for_this_system!(limit_unsent(socket, bytes))
 }
 
+/// Lets a socket be bound to an address that this machine does not have, if the system can.
+pub(crate) fn allow_absent_address(socket: &socket2::Socket) -> bool {
+    for_this_system!(allow_absent_address(socket))
+}
+
 /// Returns the highest limit on open files that may be asked for, given the hard limit.
 pub(crate) fn highest_descriptor_limit(hard_limit: Option<u64>) -> Option<u64> {
     for_this_system!(highest_descriptor_limit(hard_limit))

@@ -48,6 +48,10 @@ pub(super) fn limit_unsent(socket: &Socket, bytes: u32) {
     let _ = socket.set_send_buffer_size(bytes as usize);
 }
 
+pub(super) fn allow_absent_address(_: &Socket) -> bool {
+    false
+}
+
 /// macOS reports no hard limit, and yet refuses a soft limit over this one.
 pub(super) fn highest_descriptor_limit(hard_limit: Option<u64>) -> Option<u64> {
     const OPEN_MAX: u64 = 10_240;

@@ -163,10 +163,18 @@ impl Session {
             Some((idle_since + listener.idle_timeout, CloseReason::Idle)),
             self.request_deadline.map(|deadline| (deadline, CloseReason::Slow)),
             self.stall.map(|stall| (stall.deadline, CloseReason::Slow)),
+            self.drain_deadline().map(|deadline| (deadline, CloseReason::Shutdown)),
         ];
         let max_age = (self.opened + listener.max_age, CloseReason::MaxAge);
         let earlier = |a, b| std::cmp::min_by_key(a, b, |(deadline, _): &(Instant, _)| *deadline);
         others.into_iter().flatten().fold(max_age, earlier)
+    }
+
+    /// A client that comes during a drain may have nowhere else to go yet, so it gets to stay longer.
+    fn drain_deadline(&self) -> Option<Instant> {
+        let since = **self.shared().draining_since.load().as_ref()?;
+        let stay = if self.opened <= since { FIRST_QUERY_GRACE } else { MAX_AGE_WHILE_DRAINING };
+        (!self.transport().is_internal()).then(|| self.opened + stay)
     }
 
     /// Makes sure that the timer fires no later than `deadline`.
@@ -186,4 +194,5 @@ fn is_urgent(reason: CloseReason) -> bool {
 /// Longer than any answer takes.
 const CLOSING_TIME: Duration = Duration::from_secs(6);
 const URGENT_CLOSING_TIME: Duration = Duration::from_millis(100);
+const MAX_AGE_WHILE_DRAINING: Duration = Duration::from_secs(10);
 const FIRST_QUERY_GRACE: Duration = Duration::from_secs(1);
