@@ -68,7 +68,7 @@ impl Live {
             routes.clone()
         };
         let private_names = PrivateNames::new();
-        let resolver = Resolver::new(Settings {
+        let settings = Settings {
             forward: Some(forward),
             rules: rules(&config, &private_names)?,
             filter_rebinding: config.filter_rebinding,
@@ -77,7 +77,8 @@ impl Live {
             dnssec: config.dnssec_settings(),
             client_timeout: CLIENT_TIMEOUT,
             ..Settings::default()
-        })?;
+        };
+        let resolver = Resolver::new(settings.within(config.limits.budget()))?;
         let bypassed: ZoneSet = config.plain.bypass.iter().collect();
         let tasks = Shutdown::default();
         Ok(Self {

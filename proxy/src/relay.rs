@@ -126,8 +126,10 @@ impl Relay {
         target: &'a Target,
         client: &'a Client,
     ) -> Result<[Permit<'a>; 2], Overloaded> {
-        let of_client = client.acquire_slot(MAX_IN_FLIGHT)?;
-        let of_target = self.in_flight.acquire(&target.in_flight, MAX_IN_FLIGHT)?;
+        client.check_share(target.room())?;
+        let capacity = client.budget().relayed_requests();
+        let of_client = client.acquire_slot(capacity)?;
+        let of_target = self.in_flight.acquire(&target.in_flight, capacity)?;
         Ok([of_client, of_target])
     }
 
@@ -138,7 +140,7 @@ impl Relay {
     ) -> Result<Response<Bytes>, Overloaded> {
         // No target has this number, so a client's key fetches do not wait behind its queries.
         client.wait_for_turn(u64::MAX).await?;
-        let _slot = client.acquire_slot(MAX_IN_FLIGHT)?;
+        let _slot = client.acquire_slot(client.budget().relayed_requests())?;
         let policy = self.policy.load_full();
         let (kind, outcome) = match *request.method() {
             Method::GET => (Kind::KeyList, key_list(&policy.targets, &request).await),
@@ -235,5 +237,3 @@ async fn key_list(targets: &Targets, request: &Request<Bytes>) -> Result<Respons
 fn wrong_method() -> Refusal {
     Refusal::malformed(StatusCode::METHOD_NOT_ALLOWED, "queries are sent by POST")
 }
-
-const MAX_IN_FLIGHT: usize = 16_384;

@@ -93,7 +93,7 @@ impl Config {
             recursion: self.recursion.clone(),
             ..self.resolver.clone()
         };
-        settings.connect()
+        settings.within(self.limits.budget()).connect()
     }
 
     pub(crate) fn listeners(&self) -> Listeners {

@@ -12,6 +12,7 @@ use oblique_blocklist::{List, ListBuilder, Purpose};
 use oblique_service::{Context, Failure, LineError, Lines, printable, state_dir};
 use parking_lot::Mutex;
 
+use super::room::{Claim, Room};
 use crate::config::{Config, ListSource};
 use crate::skipped_lines::SkippedLines;
 
@@ -21,6 +22,7 @@ pub(crate) struct LoadedList {
     /// The list itself, or a subscription's copy in the state folder.
     pub(super) path: PathBuf,
     contents: ArcSwap<Contents>,
+    room: Arc<Room>,
     /// Why the list could not be read or refreshed, last time.
     problem: Mutex<Option<String>>,
 }
@@ -28,6 +30,7 @@ pub(crate) struct LoadedList {
 #[derive(Default)]
 pub(crate) struct Contents {
     pub(crate) rules: List,
+    claim: Claim,
     pub(crate) skipped: usize,
     /// When its file was written. It is `None` if there is no file yet.
     pub(crate) modified: Option<SystemTime>,
@@ -60,6 +63,7 @@ impl LoadedList {
         source: ListSource,
         purpose: Purpose,
         config: &Config,
+        room: Arc<Room>,
     ) -> Result<Self, Failure> {
         let path = match &source {
             ListSource::Own(path) | ListSource::Downloaded(path) => path.clone(),
@@ -69,8 +73,14 @@ impl LoadedList {
                 state_dir(config.state_dir.as_deref())?.join(file)
             }
         };
-        let list =
-            Self { source, purpose, path, contents: ArcSwap::default(), problem: Mutex::default() };
+        let list = Self {
+            source,
+            purpose,
+            path,
+            room,
+            contents: ArcSwap::default(),
+            problem: Mutex::default(),
+        };
         let is_awaited = matches!(list.source, ListSource::Url(_)) && !list.path.exists();
         if is_awaited {
             return Ok(list);
@@ -135,7 +145,13 @@ impl LoadedList {
             line_count = Lines::new(&file).map_while(Result::ok).count();
             file.rewind()?;
         }
+        let old = self.contents.load_full();
+        let (room, _turn) = self.room.offer(&old.claim);
         let mut builder = ListBuilder::new(self.purpose, line_count);
+        // The user's own lists take what they need, and strangers' get what is left.
+        if !matches!(self.source, ListSource::Own(_)) {
+            builder = builder.within(room);
+        }
         let (mut first_char, mut follows_domain, mut ending) = (None, false, Ending::Newline);
         for line in Lines::new(&file) {
             let line = line?;
@@ -151,8 +167,10 @@ impl LoadedList {
             }
             follows_domain = text.contains('.');
         }
+        let rules = builder.build();
         Ok(Contents {
-            rules: builder.build(),
+            claim: self.room.claim(rules.bytes()),
+            rules,
             skipped: skipped.count,
             modified: Some(metadata.modified()?),
             is_html: first_char == Some('<'),

@@ -6,6 +6,7 @@
 mod download;
 mod list;
 mod overrides;
+mod room;
 mod subscription;
 
 use std::net::IpAddr;
@@ -23,12 +24,14 @@ pub(crate) use download::HostResolver;
 use list::Contents;
 pub(crate) use list::LoadedList;
 pub(crate) use overrides::Overrides;
+use room::Room;
 pub(crate) use subscription::Subscription;
 
 pub(crate) struct Blocking {
     lists: Vec<Arc<LoadedList>>,
     groups: Vec<Group>,
     everyone_else: Group,
+    room: Arc<Room>,
 }
 
 /// The lists that apply to some clients.
@@ -54,8 +57,12 @@ pub(crate) struct Listing {
 impl Blocking {
     /// Reads every list. A subscription is read from its copy in the state folder, if it has one.
     pub(crate) fn load(config: &Config) -> Result<Self, Failure> {
-        let mut blocking =
-            Self { lists: Vec::new(), groups: Vec::new(), everyone_else: Group::default() };
+        let mut blocking = Self {
+            lists: Vec::new(),
+            groups: Vec::new(),
+            everyone_else: Group::default(),
+            room: Room::new(config).into(),
+        };
         let common = blocking.load_lists(
             config,
             [&config.block_lists, &config.allow_lists, &config.rewrite_lists],
@@ -126,7 +133,7 @@ impl Blocking {
         if let Some(list) = self.lists.iter().find(is_same) {
             return Ok(list.clone());
         }
-        let list = Arc::new(LoadedList::load(source.clone(), purpose, config)?);
+        let list = Arc::new(LoadedList::load(source.clone(), purpose, config, self.room.clone())?);
         self.lists.push(list.clone());
         Ok(list)
     }

@@ -41,6 +41,11 @@ impl Budget {
         self.waiting(LOOKUP_BYTES).min(sockets * 2 / 3).clamp(16, 4096)
     }
 
+    /// Returns how many further sockets all lookups together may keep open for late replies.
+    pub fn spare_sockets(&self) -> usize {
+        self.lookups() / 8
+    }
+
     /// Returns how many requests a proxy may have in flight.
     pub fn relayed_requests(&self) -> usize {
         self.waiting(RELAYED_REQUEST_BYTES).min(16_384)

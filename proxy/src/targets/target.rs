@@ -76,6 +76,11 @@ impl Target {
         Ok(Uri::from_parts(parts).map_err(http::Error::from)?)
     }
 
+    /// Returns how many more requests its connections could carry at once.
+    pub(crate) fn room(&self) -> usize {
+        self.pool.room()
+    }
+
     pub(crate) fn admits_query(&self) -> bool {
         self.queries.as_ref().is_none_or(|queries| queries.lock().take(Instant::now()))
     }

@@ -8,6 +8,7 @@ use futures_util::future::{BoxFuture, Shared};
 use oblique_traces as traces;
 use oblique_wire::Question;
 use parking_lot::Mutex;
+use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use crate::lookup::{Context, LOOKUP_TIMEOUT, LookupError};
@@ -15,8 +16,12 @@ use crate::metrics::METRICS;
 use crate::records::KnownLink;
 
 /// The lookups that are under way, so that all who miss the same link share one.
-#[derive(Default)]
-pub(crate) struct InFlight(Arc<Mutex<HashMap<Key, SharedLookup>>>);
+pub(crate) struct InFlight {
+    running: Arc<Mutex<Running>>,
+    pub(crate) capacity: usize,
+}
+
+type Running = HashMap<Key, (SharedLookup, AbortHandle)>;
 
 /// The link's question, and the generation of the cache that it missed.
 type Key = (Question, u64);
@@ -32,13 +37,17 @@ pub(crate) struct SharedLookup {
 }
 
 impl InFlight {
+    pub(crate) fn new(capacity: usize) -> Self {
+        Self { running: Arc::default(), capacity }
+    }
+
     pub(crate) fn count(&self) -> usize {
-        self.0.lock().len()
+        self.running.lock().len()
     }
 
     /// How long the lookups of a question that comes now may go on.
     pub(crate) fn time_limit(&self) -> Duration {
-        if self.count() >= MAX_LOOKUPS / 2 { CROWDED_TIMEOUT } else { LOOKUP_TIMEOUT }
+        if self.count() >= self.capacity / 2 { CROWDED_TIMEOUT } else { LOOKUP_TIMEOUT }
     }
 
     /// Gives `None` if a lookup would have to be started, and too many are under way.
@@ -51,35 +60,55 @@ impl InFlight {
     where
         F: Future<Output = Outcome> + Send + 'static,
     {
-        let mut running = self.0.lock();
-        if let Some(lookup) = running.get(&key) {
+        let mut running = self.running.lock();
+        if let Some((lookup, _)) = running.get(&key) {
             return Some(lookup.clone());
         }
-        if running.len() >= MAX_LOOKUPS {
+        if running.len() >= self.capacity && !self.make_room(&mut running) {
             return None;
         }
         let work = traces::span(traces::Parent::current(), "lookup", look_up());
         // The future is large, and each wrapper would copy it.
         let work = AssertUnwindSafe(Box::pin(work)).catch_unwind();
-        let (table, own_key) = (self.0.clone(), key.clone());
+        let (table, own_key) = (self.running.clone(), key.clone());
         METRICS.lookups_in_flight.inc();
         let task = tokio::spawn(async move {
             let outcome = work.await;
-            table.lock().remove(&own_key);
-            METRICS.lookups_in_flight.dec();
+            remove(&mut table.lock(), &own_key);
             outcome.ok()
         });
+        let abort = task.abort_handle();
         let outcome = task.map(|joined| joined.ok().flatten().unwrap_or(Err(LookupError::Timeout)));
         let lookup = SharedLookup {
             outcome: outcome.boxed().shared(),
             context: context.clone(),
             started: Instant::now(),
         };
-        running.insert(key, lookup.clone());
+        running.insert(key, (lookup.clone(), abort));
         Some(lookup)
+    }
+
+    /// Ends the oldest lookups that nobody waits for, and returns whether there were any. A client
+    /// pays for a lookup only while it waits, so these must not keep another's out.
+    fn make_room(&self, running: &mut Running) -> bool {
+        let abandoned =
+            running.iter().filter(|(_, (lookup, _))| lookup.outcome.strong_count() == Some(1));
+        let mut oldest: Vec<_> =
+            abandoned.map(|(key, (lookup, _))| (lookup.started, key)).collect();
+        oldest.sort_unstable_by_key(|(started, _)| *started);
+        // Several go at once, since finding them takes a look at all.
+        let keys: Vec<_> =
+            oldest.iter().take(self.capacity / 16 + 1).map(|(_, key)| (*key).clone()).collect();
+        keys.iter().filter_map(|key| remove(running, key)).for_each(|task| task.abort());
+        !keys.is_empty()
     }
 }
 
-const MAX_LOOKUPS: usize = 4096;
+fn remove(running: &mut Running, key: &Key) -> Option<AbortHandle> {
+    let (_, task) = running.remove(key)?;
+    METRICS.lookups_in_flight.dec();
+    Some(task)
+}
+
 /// When places run short, none is held for longer than a client would wait.
 const CROWDED_TIMEOUT: Duration = Duration::from_secs(4);

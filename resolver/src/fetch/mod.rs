@@ -37,7 +37,7 @@ impl Fetcher {
             upstreams,
             links: self.links.afresh(ONE_QUESTION_BYTES),
             limits: MissLimits::default(),
-            in_flight: InFlight::default(),
+            in_flight: InFlight::new(self.in_flight.capacity),
             generation: AtomicU64::default(),
         }
     }

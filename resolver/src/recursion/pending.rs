@@ -75,5 +75,3 @@ fn take_finished<T>(futures: &mut Vec<BoxFuture<'_, T>>, cx: &mut Context<'_>) -
 }
 
 const MAX_QUERIES: usize = 4;
-/// The size of the shared semaphore.
-pub(super) const SPARE_SOCKETS: usize = 512;

@@ -11,7 +11,6 @@ use super::delegation::Delegation;
 use super::failures::FailureCache;
 use super::health::Health;
 use super::local_root::LocalRoot;
-use super::pending::SPARE_SOCKETS;
 use crate::cache::{Expiring, Flush};
 use crate::lookup::Context;
 use crate::network::Network;
@@ -72,6 +71,7 @@ impl Recursor {
             (zone.clone(), Arc::new(Delegation::configured(zone.clone(), servers.clone())))
         };
         Self {
+            spare_sockets: Semaphore::new(settings.spare_sockets),
             settings,
             network,
             root_hints: Arc::new(Delegation::configured(Name::root(), root_servers)),
@@ -82,7 +82,6 @@ impl Recursor {
             addresses: Expiring::new(max_bytes / 8),
             failures: FailureCache::new(max_bytes / 8),
             health: Health::new(max_bytes / 4),
-            spare_sockets: Semaphore::new(SPARE_SOCKETS),
         }
     }
 

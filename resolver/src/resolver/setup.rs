@@ -68,7 +68,7 @@ fn fetcher(settings: &Settings, special: &Zones) -> Result<Fetcher, SetupError> 
     Ok(Fetcher {
         upstreams,
         validator,
-        in_flight: InFlight::default(),
+        in_flight: InFlight::new(settings.max_lookups),
         generation: Default::default(),
         links: LinkCache::new(&settings.cache, eighth_of_cache(settings)),
         limits: MissLimits::new(&settings.cache.miss_limits),

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use oblique_service::config::{duration, one_or_many, path, paths, size};
-use oblique_service::{Failure, state_dir};
+use oblique_service::{Budget, Failure, state_dir};
 use oblique_upstream::{ServerUrl, TlsOptions, Trust};
 use oblique_wire::Name;
 use serde::{Deserialize, Deserializer};
@@ -76,12 +76,23 @@ pub struct Settings {
     /// How long a client waits for an answer. The lookup itself may go on, to fill the cache.
     #[serde(skip)]
     pub client_timeout: Duration,
+    /// How many lookups may be under way.
+    #[serde(skip)]
+    pub max_lookups: usize,
     /// The way to authoritative servers, and the clock by which signatures are judged.
     #[serde(skip)]
     pub network: Arc<dyn Network>,
 }
 
 impl Settings {
+    /// Lowers the cache's size and the number of lookups to what fits in `budget`.
+    pub fn within(mut self, budget: Budget) -> Self {
+        self.cache.max_bytes = self.cache.max_bytes.min(budget.stored_bytes());
+        self.max_lookups = budget.lookups();
+        self.recursion.spare_sockets = budget.spare_sockets();
+        self
+    }
+
     /// Makes the ways to the servers that the table names.
     pub fn connect(self) -> Result<Self, Failure> {
         let tls = TlsOptions { trust: Trust::load(self.ca.as_deref())?, ..TlsOptions::default() };
@@ -117,6 +128,7 @@ impl Default for Settings {
             recursion: RecursionSettings::default(),
             // Resolver libraries give up after five seconds.
             client_timeout: Duration::from_secs(4),
+            max_lookups: Budget::UNLIMITED.lookups(),
             network: Arc::new(Internet::default()),
         }
     }
@@ -237,6 +249,9 @@ pub struct RecursionSettings {
     /// Networks in which delegated servers may be asked although they are not public.
     #[serde(deserialize_with = "one_or_many")]
     pub allow_private: Vec<IpNet>,
+    /// How many sockets may wait for late replies, beside the one that each lookup has.
+    #[serde(skip)]
+    pub spare_sockets: usize,
 }
 
 impl Default for RecursionSettings {
@@ -249,6 +264,7 @@ impl Default for RecursionSettings {
             ipv4: true,
             ipv6: true,
             allow_private: Vec::new(),
+            spare_sockets: Budget::UNLIMITED.spare_sockets(),
         }
     }
 }

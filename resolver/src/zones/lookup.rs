@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use oblique_wire::{Name, Question, RecordType};
 
-use super::zone::Zone;
+use super::zone::{Node, Zone};
 use crate::records::{Found, Link, RrSet};
 
 /// A set of zones, by apex.
@@ -12,10 +12,10 @@ use crate::records::{Found, Link, RrSet};
 pub(crate) struct Zones(HashMap<Name, Zone>);
 
 /// What a zone has at a name.
-enum Node<'a> {
-    Sets(&'a [RrSet]),
+enum Entry<'a> {
+    Records(&'a Node),
     /// A DNAME above the name.
-    Redirect(&'a RrSet),
+    Redirect(RrSet),
     Missing,
 }
 
@@ -39,25 +39,18 @@ impl Zones {
         }
         let zone = name.suffixes().find_map(|apex| self.0.get(apex))?;
         let denial = match find_in_zone(zone, name, *qtype)? {
-            Node::Redirect(dname) => {
-                return Some(Link::new(Found::Alias(dname.clone()), Vec::new()));
-            }
-            Node::Missing => Found::NoName,
-            Node::Sets(sets) => {
+            Entry::Redirect(dname) => return Some(Link::new(Found::Alias(dname), Vec::new())),
+            Entry::Missing => Found::NoName,
+            Entry::Records(node) => {
                 // One set answers ANY (RFC 8482).
-                let data = sets.iter().find(|set| set.rtype == *qtype || *qtype == RecordType::ANY);
-                match data.or_else(|| of_type(sets, RecordType::CNAME)) {
-                    Some(set) => {
-                        return Some(Link::of_set(
-                            RrSet { name: name.clone(), ..set.clone() },
-                            *qtype,
-                        ));
-                    }
+                let rtype = node.types().find(|rtype| rtype == qtype || *qtype == RecordType::ANY);
+                match node.set(name, rtype.unwrap_or(RecordType::CNAME)) {
+                    Some(set) => return Some(Link::of_set(set, *qtype)),
                     None => Found::NoData,
                 }
             }
         };
-        Some(Link::new(denial, zone.soa().into_iter().cloned().collect()))
+        Some(Link::new(denial, zone.soa().into_iter().collect()))
     }
 }
 
@@ -68,32 +61,26 @@ impl FromIterator<Zone> for Zones {
 }
 
 /// Walks down from the apex to `name`. Gives `None` if a delegation is on the way.
-fn find_in_zone<'a>(zone: &'a Zone, name: &Name, qtype: RecordType) -> Option<Node<'a>> {
-    let labels_below_apex = name.depth() - zone.apex.depth();
-    let mut encloser = &zone.apex;
-    for labels_left in (0..=labels_below_apex).rev() {
-        let Some((owner, sets)) = zone.nodes.get_key_value(name.suffixes().nth(labels_left)?)
-        else {
-            let wildcard = encloser.wildcard().and_then(|wildcard| zone.nodes.get(&wildcard));
-            return Some(wildcard.map_or(Node::Missing, |sets| Node::Sets(sets)));
+fn find_in_zone<'a>(zone: &'a Zone, name: &Name, qtype: RecordType) -> Option<Entry<'a>> {
+    let (apex_depth, full_depth) = (zone.apex.depth(), name.depth());
+    for depth in apex_depth..=full_depth {
+        let Some(node) = zone.nodes.get(name.suffixes().nth(full_depth - depth)?) else {
+            let wildcard = name.ancestor(depth - 1).wildcard();
+            let node = wildcard.and_then(|wildcard| zone.nodes.get(wildcard.wire()));
+            return Some(node.map_or(Entry::Missing, Entry::Records));
         };
-        let is_the_name = labels_left == 0;
-        let is_cut = labels_left < labels_below_apex && of_type(sets, RecordType::NS).is_some();
+        let is_the_name = depth == full_depth;
+        let is_cut = depth > apex_depth && node.has(RecordType::NS);
         // A DS record lives on the parent's side of its cut.
         if is_cut && !(is_the_name && qtype == RecordType::DS) {
             return None;
         }
         if is_the_name {
-            return Some(Node::Sets(sets));
+            return Some(Entry::Records(node));
         }
-        if let Some(dname) = of_type(sets, RecordType::DNAME) {
-            return Some(Node::Redirect(dname));
+        if node.has(RecordType::DNAME) {
+            return node.set(&name.ancestor(depth), RecordType::DNAME).map(Entry::Redirect);
         }
-        encloser = owner;
     }
     None
-}
-
-fn of_type(sets: &[RrSet], rtype: RecordType) -> Option<&RrSet> {
-    sets.iter().find(|set| set.rtype == rtype)
 }

@@ -104,3 +104,15 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_set_has_its_lowest_ttl_and_the_soa_may_come_last() {
+    let hosts = "$ORIGIN z.\nwww 60 A 192.0.2.1\nwww 30 A 192.0.2.2\nwww 10 A 192.0.2.1\n";
+    let soa = "z. 60 SOA ns me 1 1h 1h 1w 60\n";
+    let parse = |text: String| Zone::parse(&text, Path::new("z")).unwrap();
+    let (first, last) = (parse(format!("{soa}{hosts}")), parse(format!("{hosts}{soa}")));
+    assert_eq!(first.fingerprint(), last.fingerprint());
+    let name: oblique_wire::Name = "www.z".parse().unwrap();
+    let set = last.nodes[name.wire()].set(&name, RecordType::A).unwrap();
+    assert_eq!((set.ttl, set.data), (30, vec![vec![192, 0, 2, 1], vec![192, 0, 2, 2]]));
+}

@@ -62,6 +62,20 @@ async fn at_most_4096_lookups_are_in_flight() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_lookup_that_nobody_waits_for_gives_way_to_one_that_a_client_needs() {
+    let world =
+        World::new(["dead.com", "site.com"].map(|zone| Zone::unsigned(zone, "* A 192.0.2.1")));
+    world.script("dead.com", |_, reply| reply.withhold());
+    let resolver = world.resolver_with(|settings| {
+        settings.max_lookups = 8;
+        settings.client_timeout = Duration::from_secs(1);
+    });
+    let busy = "SERVFAIL [0 too many queries are waiting]";
+    assert_eq!(count_of(&resolver, "n#.dead.com A", 10, busy).await, 2);
+    assert_eq!(ask(&resolver, "www.site.com A").await, FOUND);
+}
+
+#[tokio::test(start_paused = true)]
 async fn lookups_that_wait_for_one_zone_are_limited_by_how_it_answers() {
     let (world, resolver) = warm_site().await;
     assert_eq!(count_of(&resolver, "a#.site.com A", 520, ZONE_IS_BUSY).await, 520 - 512);

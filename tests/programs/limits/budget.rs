@@ -3,7 +3,9 @@
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 
 use oblique_testkit::dns::{self, Fake, ask};
-use oblique_testkit::{Daemon, Process, Site, eventually, free_address, number, stdout};
+use oblique_testkit::{
+    Daemon, Process, Site, ZONE, assert_has, eventually, free_address, number, stdout,
+};
 
 use crate::oblivious_path::ANY;
 
@@ -101,6 +103,55 @@ fn few_descriptors_are_shared_among_clients_like_lookups() {
     assert!(target.reload(""));
     ask_dead_names(plain, 20, |round| assert_eq!(ask(plain, &format!("n{round}.example")), LIVE));
     assert!(target.metric("shed_total overload_query") > 0.0);
+}
+
+#[test]
+fn a_proxys_client_gets_half_of_a_targets_streams_at_most() {
+    let site = Site::default();
+    let (target, _, _upstream) = target_with_dead_zone(&site, "limits.max-streams = 16");
+    let proxy = site.proxy(&[target.address], "targets.connections = 4");
+    let path = format!("-m odoh -s {} --proxy {} --hit-ratio 0", target.url(""), proxy.url(""));
+    let _heavy = heavy_load(&site, &format!("{path} -Q 100 --domain dead.example"));
+    eventually("a refusal", || proxy.metric("shed_total overload_query") > 200.0);
+    assert!(number(&proxy.status(), "/load/in_flight") <= 32.0);
+    assert_light_client_loses_nothing(&site, &format!("{path} --domain live.example"));
+}
+
+#[test]
+fn the_cache_and_the_lists_keep_to_half_of_max_memory() {
+    let site = Site::default();
+    let target = site.target("limits.max-memory = '96MiB'");
+    assert!(number(&target.status(), "/cache/max_bytes") <= f64::from(40 << 20));
+
+    // Of 1 MiB, the cache leaves the lists a quarter: 20,164 names, less a few bytes.
+    for list in ["a", "b"] {
+        site.write(list, (0..15_000).map(|n| format!("{list}{n}.test\n")).collect::<String>());
+    }
+    site.write("own", "mine.test");
+    let [a, b] = ["a", "b"].map(|list| site.path(list).display().to_string());
+    let settings =
+        format!("block-lists = ['file://{a}', 'file://{b}', 'own']\nlimits.max-memory = '1MiB'");
+    let stub =
+        site.stub(&[], &[], &format!("{settings}\nserver = [{{url = '{}'}}]", target.url("")));
+    assert_has!(stub.log(), "has used up its memory");
+    for (name, is_blocked) in [("a14999", true), ("b5000", true), ("b5200", false), ("mine", true)]
+    {
+        assert_eq!(
+            ask(stub.address, &format!("{name}.test")).contains("blocked"),
+            is_blocked,
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn a_local_zone_takes_under_250_bytes_for_a_record() {
+    let site = Site::default();
+    let empty = site.target("").memory();
+    let hosts: String = (0..50_000).map(|number| format!("host{number} A 192.0.2.9\n")).collect();
+    site.write("z.zone", format!("{ZONE}{hosts}"));
+    let target = site.target("");
+    assert!(target.memory() - empty < 50_000.0 * 250.0, "{empty} {}", target.memory());
 }
 
 #[test]
