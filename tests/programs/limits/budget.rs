@@ -133,7 +133,7 @@ fn the_cache_and_the_lists_keep_to_half_of_max_memory() {
         format!("block-lists = ['file://{a}', 'file://{b}', 'own']\nlimits.max-memory = '1MiB'");
     let stub =
         site.stub(&[], &[], &format!("{settings}\nserver = [{{url = '{}'}}]", target.url("")));
-    assert_has!(stub.log(), "has used up its memory");
+    assert_has!(stub.log(), "skipped lines of a list");
     for (name, is_blocked) in [("a14999", true), ("b5000", true), ("b5200", false), ("mine", true)]
     {
         assert_eq!(

@@ -32,6 +32,8 @@ pub(crate) struct Registry {
     /// What is left of idle timeouts, as a percentage.
     timeout_percent: AtomicU64,
     under_pressure: Notify,
+    /// When all workers last gave their free memory back.
+    last_release: Mutex<Instant>,
     /// Entries give times as microseconds since this, which fit an atomic.
     epoch: Instant,
 }
@@ -60,6 +62,7 @@ impl Registry {
             growth: 0.into(),
             timeout_percent: 100.into(),
             under_pressure: Notify::new(),
+            last_release: Instant::now().into(),
             epoch: Instant::now(),
         };
         registry.set_limits(limits);
@@ -100,7 +103,7 @@ impl Registry {
     pub(crate) async fn maintain(&self) {
         tokio::time::sleep(MIN_PERIOD).await;
         let _ = tokio::time::timeout(MAX_PERIOD - MIN_PERIOD, self.under_pressure.notified()).await;
-        release_free_memory(self.memory_percent.load(Relaxed) > SHRINK_FROM_PERCENT);
+        self.release_memory();
         self.measure_memory();
         self.evict(Instant::now());
     }
@@ -156,6 +159,25 @@ impl Registry {
         let Some(limit) = self.max_memory() else { return };
         if self.growth.fetch_add(bytes, Relaxed) + bytes > limit / 100 {
             self.measure_memory();
+        }
+    }
+
+    /// Each worker can give back only what it has allocated itself, and an idle one never would.
+    fn release_memory(&self) {
+        let is_urgent = self.memory_percent.load(Relaxed) > SHRINK_FROM_PERCENT;
+        release_free_memory(is_urgent);
+        let workers = tokio::runtime::Handle::current().metrics().num_workers();
+        let mut last_release = self.last_release.lock();
+        if workers == 1 || last_release.elapsed() < RELEASE_PERIOD {
+            return;
+        }
+        *last_release = Instant::now();
+        for _ in 0..workers {
+            tokio::spawn(async move {
+                release_free_memory(is_urgent);
+                // A task cannot be given to a certain worker. This makes another take the next.
+                std::thread::sleep(Duration::from_micros(500));
+            });
         }
     }
 
@@ -243,6 +265,7 @@ const MIN_CONNECTIONS: usize = 64;
 /// About what a connection takes during its handshake.
 const NEW_CONNECTION_BYTES: u64 = 48 * 1024;
 const MAX_BACKLOG_UNDER_PRESSURE: usize = 32 * 1024;
+const RELEASE_PERIOD: Duration = Duration::from_secs(3);
 const MIN_PERIOD: Duration = Duration::from_millis(100);
 const MAX_PERIOD: Duration = Duration::from_secs(1);
 
