@@ -1,5 +1,7 @@
 //! The resolver beside Unbound, on a signed hierarchy.
 
+mod worlds;
+
 use std::net::SocketAddr;
 
 use hickory_proto::rr::Record;

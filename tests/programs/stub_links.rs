@@ -154,3 +154,26 @@ fn safe_search_is_an_alias_that_no_pause_allowance_or_other_list_lifts() {
         assert_eq!(ask(stub.address, "kids.search.any.z.test"), rewritten);
     }
 }
+
+#[test]
+fn a_validating_stub_asks_the_target_about_no_rule_with_a_private_zone() {
+    let (site, router) = (Site::default(), Fake::resolver());
+    let world = Fake::resolver();
+    let rule = |zone| format!("{{zone = '{zone}', forward = '{}'}}", router.address);
+    let rules = ["corp.lan", "vpn", "10.in-addr.arpa", "corp.example"].map(rule).join(", ");
+    let [_target, _proxy, stub] = site.chain([
+        &format!("resolver.forward = '{}'", world.address),
+        "",
+        &format!("dnssec.validate = true\nrule = [{rules}]"),
+    ]);
+    for name in ["a.corp.lan", "a.vpn", "1.10.in-addr.arpa"] {
+        assert_eq!(ask(stub.address, name), "NoError 192.0.2.7");
+    }
+    assert_eq!(world.seen().len(), 0);
+
+    // This upstream has no keys for the root, so the parent's word cannot be had.
+    let reply = dns::send(stub.address, &query("a.corp.example", "A"));
+    assert_eq!((summary(&reply), reply.answers[0].ttl), ("NoError 192.0.2.7".into(), 30));
+    assert_eq!(world.seen()[0].name(), "corp.example.");
+    assert_has!(stub.log(), "cannot learn whether a rule's zone is signed");
+}

@@ -159,8 +159,8 @@ async fn a_flush_takes_what_it_is_told_and_no_more() {
 
     assert_eq!(flush("site.com", true, true), 0);
     assert_eq!(asked_again().await, [""; 0]);
-    // Its own answer, its link, and the answer whose alias leads to it.
-    assert_eq!(flush("a.site.com", false, false), 3);
+    // Its own answer, and the answer whose alias leads to it.
+    assert_eq!(flush("a.site.com", false, false), 2);
     assert_eq!(asked_again().await, ["a.site.com."]);
     assert!(flush("site.com", true, false) > 3);
     assert_eq!(asked_again().await, ["site.com.", "a.site.com.", "b.site.com."]);

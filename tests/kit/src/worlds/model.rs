@@ -186,7 +186,8 @@ impl<'a> Model<'a> {
             self.plan.periods[usize::from(self.period)].dead_zones.contains(&zone_of(name))
         };
         let is_bogus = |name: &str| zone_of(name) == EXPIRED && !ask.checking_disabled;
-        if self.setup != Setup::Recursing && zone_of(name) != OFFICE {
+        let is_office = zone_of(name) == OFFICE;
+        if is_office || self.setup != Setup::Recursing {
             let chain = self.chain_at_source(name, ask.qtype);
             for name in &chain {
                 if is_dead(name) {
@@ -199,7 +200,7 @@ impl<'a> Model<'a> {
             // The chain may loop, or end at the public twin of a zone at home.
             if let Link::Alias(next) = self.truth(chain.last().unwrap(), ask.qtype, 0)
                 && ask.qtype != "CNAME"
-                && (chain.contains(&next) || is_dead(&next))
+                && (chain.contains(&next) || !is_office && is_dead(&next))
             {
                 return Some(Failure::Outage);
             }
