@@ -13,7 +13,7 @@ use oblique_server::{Doh, Server, Transport};
 use oblique_service::config::{ConfigPath, replace_if_given, replace_unless_empty};
 use oblique_service::{Failure, Status, state_dir};
 use oblique_tls::{Certificates, TlsServer};
-use oblique_upstream::ServerUrl;
+use oblique_upstream::{ServerUrl, Via};
 
 use crate::certificate;
 use crate::config::{self, Config, Endpoint, Role, UrlOrStamp};
@@ -50,6 +50,9 @@ pub struct Args {
     /// Ask this plain DNS server for the proxies' addresses [default: the system's]
     #[arg(long, value_name = "IP[:PORT]")]
     bootstrap: Vec<ServerUrl>,
+    /// Reach every server through this socks5:// or http:// proxy, such as Tor
+    #[arg(long, value_name = "URL")]
+    via: Option<Via>,
     /// Trust these authorities, in place of the system's
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
@@ -120,6 +123,7 @@ impl Daemon for Args {
         {
             config.dns.listen.push((Ipv4Addr::LOCALHOST, 53).into());
         }
+        replace_if_given(&mut config.via, &self.via);
         replace_if_given(&mut config.ca, &self.ca.clone().map(ConfigPath));
         config.routes.allow_same_operator |= self.allow_same_operator;
         config.routes.allow_direct_key_fetch |= self.allow_direct_key_fetch;
@@ -151,8 +155,8 @@ impl Daemon for Args {
     }
 
     fn prepare(config: Config) -> Result<Live, Failure> {
-        for setting in &config.unhonoured {
-            tracing::warn!(setting, "this setting is not honoured");
+        if let Some(ignored) = config.imported.describe_ignored() {
+            tracing::warn!("{ignored}");
         }
         Live::new(config)
     }

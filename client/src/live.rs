@@ -75,7 +75,7 @@ impl Live {
             private_zones: config.private_zones.clone(),
             cache: config.cache.clone(),
             dnssec: config.dnssec_settings(),
-            client_timeout: CLIENT_TIMEOUT,
+            client_timeout: config.dialer()?.stretch(CLIENT_TIMEOUT),
             ..Settings::default()
         };
         let resolver = Resolver::new(settings.within(config.limits.budget()))?;
@@ -99,10 +99,10 @@ impl Live {
 }
 
 fn rules(config: &Config, private_names: &PrivateNames) -> Result<Vec<Rule>, Failure> {
-    let dialer = config.dialer()?;
     let tls = config.tls_options()?;
-    let mut rules =
-        RuleSettings::connect(&config.rule, |urls| Arc::new(Forwarder::new(urls, &dialer, &tls)))?;
+    let mut rules = RuleSettings::connect(&config.rule, |urls| {
+        Ok(Arc::new(Forwarder::new(urls, &config.dialer_for_rule(urls)?, &tls)))
+    })?;
     if rules.iter().any(|rule| matches!(rule.upstream, RuleUpstream::Stub(_))) {
         return Err(Failure::new("a rule's `stub` needs a recursive resolver; use `forward`"));
     }

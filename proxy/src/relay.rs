@@ -117,7 +117,10 @@ impl Relay {
     ) -> Result<Response<Bytes>, Overloaded> {
         client.wait_for_turn(query.target.id).await?;
         let _slots = self.acquire_slots(&query.target, client)?;
-        Ok(send(query).await.unwrap_or_else(|refusal| refusal.into_response(Kind::Query)))
+        let policy = self.policy.load_full();
+        Ok(send(query, &policy.targets)
+            .await
+            .unwrap_or_else(|refusal| refusal.into_response(Kind::Query)))
     }
 
     /// Neither a greedy client nor a slow target can take all the slots.
@@ -182,19 +185,24 @@ impl Policy {
     }
 }
 
-async fn send(query: &CheckedQuery) -> Result<Response<Bytes>, Refusal> {
+async fn send(query: &CheckedQuery, targets: &Targets) -> Result<Response<Bytes>, Refusal> {
     let CheckedQuery { protocol, target, uri, sealed, key } = query;
     if let Some(key) = key
-        && let Some(copy) = target.copy_without(*protocol, key).await?
+        && let Some(copy) = target.copy_without(*protocol, key, targets).await?
     {
         return Ok(refused_key(*protocol, copy));
     }
     if !target.admits_query() {
-        let reason = "too many queries for that target";
-        return Err(Refusal::denied(StatusCode::TOO_MANY_REQUESTS, reason));
+        return Err(Refusal::too_many_queries());
     }
-    let response =
-        target.send(|| sealed_request(*protocol, uri, sealed.clone()), Path::MAX_REPLY).await?;
+    let request = |uri: &Uri| sealed_request(*protocol, uri, sealed.clone());
+    let mut response = target.send(|| request(uri), Path::MAX_REPLY).await?;
+    if response.status().is_redirection() {
+        let sent = (&**target, uri);
+        let following =
+            targets.follow_redirects(*protocol, sent, response, request, Path::MAX_REPLY);
+        response = Box::pin(following).await?;
+    }
     let status = response.status();
     if protocol.uses_gateway() && is_key_problem(&response) {
         target.key_lists.report_stale();
@@ -231,7 +239,7 @@ async fn key_list(targets: &Targets, request: &Request<Bytes>) -> Result<Respons
     if request.headers().get(CACHE_CONTROL).is_some_and(|value| value == "no-cache") {
         target.key_lists.report_stale();
     }
-    Ok(shared_copy(protocol, target.key_list(protocol, suite).await?))
+    Ok(shared_copy(protocol, target.key_list(protocol, suite, targets).await?))
 }
 
 fn wrong_method() -> Refusal {

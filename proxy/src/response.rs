@@ -35,6 +35,10 @@ impl Refusal {
         Self { error: "http_request_denied", ..Self::malformed(status, reason) }
     }
 
+    pub(crate) fn too_many_queries() -> Self {
+        Self::denied(StatusCode::TOO_MANY_REQUESTS, "too many queries for that target")
+    }
+
     /// The target said something that is not to be relayed.
     pub(crate) fn bad_reply(received: StatusCode, reason: &'static str) -> Self {
         Self {

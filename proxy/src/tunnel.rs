@@ -50,7 +50,7 @@ impl Tunnels {
             return Err(Refusal::denied(StatusCode::TOO_MANY_REQUESTS, "too many tunnels"));
         };
         // Otherwise the proxy would be a way to reach any HTTPS server.
-        if !target.has_key_list().await {
+        if !target.has_key_list(targets).await {
             return Err(Refusal::denied(StatusCode::FORBIDDEN, "that host serves no key list"));
         }
         let far_end = target.connect().await?;

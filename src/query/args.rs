@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use oblique_odoh::{Protocol, Suite};
 use oblique_service::Span;
-use oblique_upstream::ServerUrl;
+use oblique_upstream::{ServerUrl, Via};
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("validation").args(["trace", "target"]).multiple(true))]
@@ -23,9 +23,15 @@ pub(crate) struct Args {
     /// Reach the target through this proxy or relay; without one, the target sees who asks
     #[arg(long, value_name = "URL", requires = "target")]
     pub(super) proxy: Option<ServerUrl>,
+    /// Connect only through this socks5:// or http:// proxy, such as Tor
+    #[arg(long, value_name = "URL", conflicts_with = "root_hints")]
+    pub(super) via: Option<Via>,
     /// Seal the query with odoh or ohttp [default: odoh]
     #[arg(short, long, requires = "target")]
     pub(super) mode: Option<Protocol>,
+    /// Send an OHTTP query to this path of the target [default: /.well-known/ohttp-gateway]
+    #[arg(long, value_name = "PATH", requires = "mode")]
+    pub(super) gateway_path: Option<String>,
     /// If the proxy cannot pass on the target's key, fetch it directly
     #[arg(long, requires = "proxy")]
     pub(super) allow_direct_key_fetch: bool,
@@ -56,9 +62,9 @@ pub(crate) struct Args {
     /// For --trace or a target's signed key, a file of DS or DNSKEY records to trust
     #[arg(long, value_name = "FILE", requires = "validation")]
     pub(super) trust_anchor: Vec<PathBuf>,
-    /// Give up on the server after this long
-    #[arg(long, default_value = "5s")]
-    pub(super) timeout: Span,
+    /// Give up on the server after this long [default: 5s, or 20s with --via]
+    #[arg(long)]
+    pub(super) timeout: Option<Span>,
     /// Print one JSON object
     #[arg(long)]
     pub(super) json: bool,

@@ -21,6 +21,9 @@ pub(super) struct Outcome {
 
 pub(super) async fn look_up(args: &Args, question: &Question) -> Result<Outcome, Failure> {
     let is_server_given = args.server.is_some() || args.target.is_some();
+    if args.via.is_some() && !is_server_given {
+        return Err(Failure::usage("--via needs a --server or a --target"));
+    }
     let server =
         (is_server_given || !args.trace).then(|| Server::new(args)).transpose()?.map(Arc::new);
     let started = Instant::now();

@@ -39,8 +39,12 @@ impl Server {
             ech: args.ech.clone().map(|list| list.0),
             ..TlsOptions::default()
         };
-        let timeout = args.timeout.0;
-        let dialer = Dialer { timeout, ..Dialer::default() };
+        let mut dialer = Dialer::default();
+        if let Some(via) = &args.via {
+            dialer = dialer.through(via, TlsOptions { ech: None, ..tls.clone() });
+        }
+        let timeout = args.timeout.map_or(dialer.stretch(DEFAULT_TIMEOUT), |span| span.0);
+        dialer.timeout = timeout;
         if let Some(target) = &args.target {
             let route = oblivious_route(args, target, dialer, tls)?;
             return Ok(Self {
@@ -108,8 +112,12 @@ fn oblivious_route(
     dialer: Dialer,
     tls: TlsOptions,
 ) -> Result<Route, Failure> {
-    let path = Path::new(args.mode.unwrap_or_default(), args.proxy.clone(), target.clone(), None)
-        .map_err(Failure::usage)?;
+    let mut path =
+        Path::new(args.mode.unwrap_or_default(), args.proxy.clone(), target.clone(), None)
+            .map_err(Failure::usage)?;
+    if let Some(own) = &args.gateway_path {
+        path = path.with_gateway_path(own).map_err(Failure::usage)?;
+    }
     let source =
         if args.allow_direct_key_fetch { KeySource::ProxyOrDirect } else { KeySource::Proxy };
     let suite = args.suite.or(args.post_quantum.then_some(Suite::POST_QUANTUM));
@@ -154,3 +162,5 @@ fn setup_timings(setup: Option<Setup>) -> Timings {
         [("lookup", setup.lookup), ("connect", setup.connect), ("handshake", setup.handshake)];
     steps.into_iter().filter_map(|(step, took)| Some((step, took?))).collect()
 }
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);

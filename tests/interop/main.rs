@@ -13,5 +13,6 @@ mod recursion;
 mod stub;
 mod stub_page;
 mod token;
+mod via;
 mod watching;
 mod whole_path;

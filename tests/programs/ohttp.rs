@@ -1,5 +1,7 @@
 //! DoH over Oblivious HTTP, with the `ohttp` crate as the other side in each direction.
 
+mod redirects;
+
 use std::io::Cursor;
 use std::sync::Arc;
 

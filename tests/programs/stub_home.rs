@@ -183,7 +183,7 @@ fn a_dnscrypt_proxy_config_works_and_what_is_not_honoured_is_named() {
     host.publish("odoh-servers.md", "odoh-servers.md", 1, &list);
     let (router, address) = (Fake::resolver(), free_address());
     site.write("blocked.txt", "ads.*\n=exact.any.z.test\n");
-    site.write("forward.txt", format!("lan {}  # the router\nlocal $DHCP\n", router.address));
+    site.write("forward.txt", format!("lan {}  # the router\nlocal {0},$DHCP\n", router.address));
     let config = format!(
         "server_names = ['chosen']\nlisten_addresses = ['{address}']\nodoh_servers = true\nforce_tcp = false\nblock_ipv6 = true\n\
          cache_min_ttl = 2400\nforwarding_rules = 'forward.txt'\n[blocked_names]\nblocked_names_file = 'blocked.txt'\n\
@@ -206,7 +206,7 @@ fn a_dnscrypt_proxy_config_works_and_what_is_not_honoured_is_named() {
     assert_has!(ask(address, "ads.any.z.test"), "NXDomain");
     assert_eq!(ask(address, "nas.lan"), "NoError 192.0.2.7");
     assert_has!(stub.log(), "block_ipv6", "query_log.file", "forward.txt, line 2");
-    assert_eq!(stub.log().matches("not honoured").count(), 3);
+    assert_eq!(stub.log().matches("not honoured").count(), 1);
     assert_eq!(target.metric("oblique_queries_total \"doh\""), 0.0);
 
     // A user of DNSCrypt's own relays is not quietly moved to servers that see who asks.

@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::header::{
-    ETAG, HOST, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, LOCATION, USER_AGENT,
-};
+use http::header::{ETAG, HOST, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, USER_AGENT};
 use http::{HeaderName, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Empty};
 use hyper::body::{Body, Incoming};
@@ -22,6 +20,9 @@ use tokio::time::timeout;
 /// Finds the addresses of a list's host, through the stub's own routes.
 pub(crate) trait HostResolver: Send + Sync {
     fn addresses<'a>(&'a self, host: &'a str) -> BoxFuture<'a, Result<Vec<IpAddr>, Error>>;
+
+    /// Returns the way through the first hop, if there is one. That is given the host's name.
+    fn first_hop(&self) -> Result<Option<Dialer>, Error>;
 }
 
 /// What lets a server say that a list has not changed (RFC 9110, section 8.8).
@@ -82,7 +83,11 @@ impl Downloader<'_> {
                     return Ok(Downloaded::Unchanged);
                 }
                 status if status.is_redirection() && status != StatusCode::NOT_MODIFIED => {
-                    let next = header(&response, LOCATION).and_then(|to| redirect(&url, &to));
+                    // Another host is followed only over TLS, so that a list's host cannot have
+                    // the stub send requests to the devices at home.
+                    let is_safe =
+                        |to: &ServerUrl| to.scheme == Scheme::Https || url.is_same_server(to);
+                    let next = url.redirected_by(&response).filter(is_safe);
                     url = next.ok_or(DownloadError::BadRedirect)?;
                 }
                 status => return Err(Error::Status(status.as_u16()).into()),
@@ -113,6 +118,10 @@ impl Downloader<'_> {
     }
 
     async fn connect(&self, url: &ServerUrl) -> Result<Box<dyn Stream>, Error> {
+        let tls = TlsOptions { http1_only: true, ..self.tls.clone() };
+        if let Some(dialer) = self.resolver.first_hop()? {
+            return Ok(Connector::new(url.clone(), dialer, tls).stream().await?.0);
+        }
         let addresses = match (&url.host, url.address) {
             (_, Some(address)) | (&Host::Address(address), _) => vec![address],
             (Host::Name(name), None) => self.resolver.addresses(name).await?,
@@ -121,8 +130,7 @@ impl Downloader<'_> {
         for address in addresses.into_iter().take(MAX_ADDRESSES_TRIED) {
             let url = ServerUrl { address: Some(address), ..url.clone() };
             let dialer = Dialer { timeout: CONNECT_TIMEOUT, ..Dialer::default() };
-            let tls = TlsOptions { http1_only: true, ..self.tls.clone() };
-            match Connector::new(url, dialer, tls).stream().await {
+            match Connector::new(url, dialer, tls.clone()).stream().await {
                 Ok((stream, _)) => return Ok(stream),
                 Err(error) => first_error = first_error.or(Some(error)),
             }
@@ -149,17 +157,6 @@ async fn copy_body(
 
 fn header(response: &Response<Incoming>, name: HeaderName) -> Option<String> {
     Some(response.headers().get(name)?.to_str().ok()?.to_owned())
-}
-
-/// Another host is followed only over TLS, so that a list's host cannot have the stub send requests
-/// to the devices at home.
-fn redirect(from: &ServerUrl, location: &str) -> Option<ServerUrl> {
-    let to = url::Url::parse(&from.to_string()).ok()?.join(location).ok()?;
-    let to: ServerUrl = to[..url::Position::AfterQuery].parse().ok()?;
-    if (to.scheme, &to.host, to.port) == (from.scheme, &from.host, from.port) {
-        return Some(ServerUrl { address: from.address, ..to });
-    }
-    (to.scheme == Scheme::Https).then_some(to)
 }
 
 const MAX_LIST_BYTES: u64 = 128 << 20;

@@ -109,8 +109,12 @@ impl Subscription {
             };
             self.list.report(error.to_string());
             // Failing to connect costs the host nothing, and is usual just after a start.
-            let is_offline =
-                matches!(error, RefreshError::Download(DownloadError::Transport(Error::Lookup(_))));
+            let is_offline = matches!(
+                error,
+                RefreshError::Download(DownloadError::Transport(
+                    Error::Lookup(_) | Error::Tunnel(_)
+                ))
+            );
             let max_retry = if is_offline { MAX_OFFLINE_RETRY } else { MAX_RETRY };
             sleep(retry.min(max_retry).min(interval)).await;
             retry = MAX_RETRY.min(2 * retry);

@@ -1,11 +1,16 @@
 //! Reads a `dnscrypt-proxy.toml`, by translating it into our own settings.
 
+mod leftovers;
+mod servers;
+
 use std::path::Path;
 
 use oblique_service::{Context, Failure, read_text};
 use oblique_upstream::ServerUrl;
-use oblique_upstream::stamp::{Role, Stamp};
 use toml::{Table, Value};
+
+use super::Config;
+use super::imported::{EntryFilter, Imported, unsafe_to_ignore};
 
 /// Whether the text has one of dnscrypt-proxy's keys. None of ours has an underscore.
 pub(super) fn is_its_config(text: &str) -> bool {
@@ -15,31 +20,44 @@ pub(super) fn is_its_config(text: &str) -> bool {
         .any(|key| table.contains_key(*key))
 }
 
-/// Returns the same config in our TOML, and the names of the settings that are not honoured.
-pub(super) fn translate(text: &str, path: &Path) -> Result<(String, Vec<String>), Failure> {
-    let mut translation =
-        Translation { theirs: text.parse()?, ours: Table::new(), unhonoured: Vec::new() };
+pub(super) fn convert(text: &str, path: &Path) -> Result<Config, Failure> {
+    let mut translation = Translation { theirs: text.parse()?, ..Translation::default() };
     translation.simple_settings()?;
+    translation.first_hop()?;
     translation.servers()?;
+    translation.client_subnet();
     translation.forwarding_rules(path)?;
-    let Translation { theirs, ours, mut unhonoured } = translation;
-    name_the_rest("", &theirs, &mut unhonoured);
-    Ok((ours.to_string(), unhonoured))
+    let Translation { theirs, ours, mut imported, filters, static_names } = translation;
+    leftovers::sort("", &theirs, &mut imported.ignored)?;
+
+    // A line number would be that of the translation, which the user has never seen.
+    let mut config: Config = Config::parse(&ours.to_string(), path).map_err(|error| {
+        let message = error.to_string();
+        let cause = message.strip_prefix(&path.display().to_string()).unwrap_or(&message);
+        Failure::new(cause.split_once(": ").map_or(cause, |(_, cause)| cause))
+    })?;
+    for (list, filter) in config.list.iter_mut().zip(filters) {
+        list.filter = filter;
+    }
+    for (table, endpoints) in [("proxy", &mut config.proxy), ("target", &mut config.target)] {
+        let names = static_names.iter().filter(|(own, _)| *own == table);
+        for (endpoint, (_, name)) in endpoints.iter_mut().zip(names) {
+            endpoint.name.clone_from(name);
+        }
+    }
+    Ok(Config { imported, ..config })
 }
 
 /// Each setting is taken out of `theirs` as it is honoured, so what remains is not.
+#[derive(Default)]
 struct Translation {
     theirs: Table,
     ours: Table,
-    unhonoured: Vec<String>,
-}
-
-/// The servers and relays that the config asks for by name. No names means any.
-struct Wanted {
-    servers: Vec<String>,
-    relays: Vec<String>,
-    disabled: Vec<String>,
-    is_oblivious: bool,
+    imported: Imported,
+    /// One for each `[[list]]` in `ours`.
+    filters: Vec<EntryFilter>,
+    /// The table and the name of each endpoint in `ours`.
+    static_names: Vec<(&'static str, String)>,
 }
 
 impl Translation {
@@ -60,109 +78,38 @@ impl Translation {
         }
         for key in ALWAYS_ON {
             if self.take(key) == Some(false.into()) {
-                self.unhonoured.push(key.into());
+                self.imported.ignored.push(key.into());
             }
         }
         match self.take("lb_strategy").as_ref().and_then(Value::as_str) {
             None | Some("first" | "fastest") => {}
             Some("random") => self.set("routes.strategy", "random".into()),
-            Some(_) => self.unhonoured.push("lb_strategy".into()),
+            Some(_) => self.imported.ignored.push("lb_strategy".into()),
+        }
+        self.imported.never_resume = self.take("tls_disable_session_tickets") == Some(true.into());
+        // Encrypted DNS goes over TCP in any case.
+        self.take("force_tcp");
+        Ok(())
+    }
+
+    fn first_hop(&mut self) -> Result<(), Failure> {
+        let mut hops =
+            ["proxy", "http_proxy"].map(|key| strings(self.take(key).as_ref()).concat()).to_vec();
+        hops.retain(|hop| !hop.is_empty());
+        match &hops[..] {
+            [] => {}
+            [hop] => self.set("via", hop.as_str().into()),
+            _ => return Err(unsafe_to_ignore("give it or `proxy`, not both").within("http_proxy")),
         }
         Ok(())
     }
 
-    fn servers(&mut self) -> Result<(), Failure> {
-        let mut wanted = self.wanted()?;
-        let (named_servers, named_relays) = (!wanted.servers.is_empty(), !wanted.relays.is_empty());
-        self.static_servers(&mut wanted);
-        // Names that are still wanted must come from the lists.
-        let needs_servers = !named_servers || !wanted.servers.is_empty();
-        let needs_relays = wanted.is_oblivious && (!named_relays || !wanted.relays.is_empty());
-        let sources = self.take("sources").and_then(into_table).unwrap_or_default();
-        for (name, source) in sources {
-            let urls = strings(source.get("urls"));
-            let about = format!("{name} {}", urls.join(" ")).to_lowercase();
-            let is_of_relays = about.contains("relays");
-            let is_needed = if is_of_relays { needs_relays } else { needs_servers };
-            let url = urls.iter().find(|url| url.starts_with("https://"));
-            match url {
-                Some(url) if is_needed && about.contains("odoh") == wanted.is_oblivious => {
-                    let names = if is_of_relays { &wanted.relays } else { &wanted.servers };
-                    self.push("list", list_table(url, &source, names, &wanted.disabled));
-                }
-                _ => self.unhonoured.push(format!("sources.{name}")),
-            }
-        }
-        if wanted.is_oblivious {
-            // dnscrypt-proxy fetches keys directly too, and the public relays leave no other way.
-            self.set("routes.allow-direct-key-fetch", true.into());
-        }
-        Ok(())
-    }
-
-    fn wanted(&mut self) -> Result<Wanted, Failure> {
-        let routes = self.take("anonymized_dns.routes");
-        let routes = routes.as_ref().and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
-        let takes_odoh = self.take("odoh_servers") == Some(true.into());
-        let takes_doh = self.take("doh_servers") != Some(false.into());
-        if !routes.is_empty() && !takes_odoh {
-            return Err(Failure::new(
-                "it hides your address with DNSCrypt relays, which are not spoken here; \
-                 set odoh_servers = true, and use the ODoH sources and relays",
-            ));
-        }
-        if routes.is_empty() && !takes_doh {
-            return Err(Failure::new(
-                "it allows no server that is spoken here; set doh_servers = true, or give ODoH routes under [anonymized_dns]",
-            ));
-        }
-        if routes.len() > 1 {
-            self.unhonoured
-                .push("anonymized_dns.routes: every relay is paired with every server".into());
-        }
-        let mut relays: Vec<_> =
-            routes.iter().flat_map(|route| strings(route.get("via"))).collect();
-        if relays.iter().any(|relay| relay == "*") {
-            relays.clear();
-        }
-        Ok(Wanted {
-            servers: strings(self.take("server_names").as_ref()),
-            relays,
-            disabled: strings(self.take("disabled_server_names").as_ref()),
-            is_oblivious: !routes.is_empty(),
-        })
-    }
-
-    /// Adds the servers that are given by their stamps, and takes their names out of `wanted`.
-    fn static_servers(&mut self, wanted: &mut Wanted) {
-        let (any_server, any_relay) = (wanted.servers.is_empty(), wanted.relays.is_empty());
-        let mut stamps: Vec<(String, String)> = Vec::new();
-        for (name, entry) in self.take("static").and_then(into_table).unwrap_or_default() {
-            stamps
-                .extend(strings(entry.get("stamp")).into_iter().map(|stamp| (name.clone(), stamp)));
-        }
-        let inline = wanted.relays.iter().filter(|relay| relay.starts_with("sdns://"));
-        stamps.extend(inline.map(|stamp| (stamp.clone(), stamp.clone())));
-
-        for (name, stamp) in stamps {
-            let role = stamp.parse::<Stamp>().map(|stamp| stamp.role);
-            let (table, names, takes_any) = match role {
-                Ok(Role::Proxy) if wanted.is_oblivious => ("proxy", &mut wanted.relays, any_relay),
-                Ok(Role::Target) if wanted.is_oblivious => {
-                    ("target", &mut wanted.servers, any_server)
-                }
-                Ok(Role::Server) if !wanted.is_oblivious => {
-                    ("server", &mut wanted.servers, any_server)
-                }
-                _ => {
-                    self.unhonoured.push(format!("static.{name}"));
-                    continue;
-                }
-            };
-            let is_named = names.extract_if(.., |wanted| *wanted == name).count() > 0;
-            if (takes_any || is_named) && !wanted.disabled.contains(&name) {
-                self.push(table, Table::from_iter([("url".into(), stamp.into())]));
-            }
+    /// In place of a made-up subnet, a server is told to pass on none.
+    fn client_subnet(&mut self) {
+        let subnets = strings(self.take("edns_client_subnet").as_ref());
+        self.imported.hides_subnet = !subnets.is_empty();
+        if !subnets.iter().all(|subnet| subnet.ends_with("/0")) {
+            self.imported.ignored.push("the addresses in edns_client_subnet".into());
         }
     }
 
@@ -180,19 +127,17 @@ impl Translation {
             let Some(zone) = words.next() else { continue };
             let (servers, others): (Vec<_>, Vec<_>) =
                 words.partition(|word| word.parse::<ServerUrl>().is_ok());
-            if servers.is_empty() || !others.is_empty() {
-                self.unhonoured.push(format!("{file}, line {number}: a server that is no address"));
+            let place = format!("{file}, line {number}");
+            if servers.is_empty() {
+                let advice =
+                    "give a server's address, or the zone's names would leave this network";
+                return Err(unsafe_to_ignore(advice).within(place));
             }
-            if !servers.is_empty() {
-                let zone = zone.trim_start_matches("*.");
-                self.push(
-                    "rule",
-                    Table::from_iter([
-                        ("zone".into(), zone.into()),
-                        ("forward".into(), servers.into()),
-                    ]),
-                );
+            if !others.is_empty() {
+                self.imported.ignored.push(format!("{} in {place}", others.join(" ")));
             }
+            let zone = ("zone".into(), zone.trim_start_matches("*.").into());
+            self.push("rule", Table::from_iter([zone, ("forward".into(), servers.into())]));
         }
         Ok(())
     }
@@ -221,38 +166,6 @@ impl Translation {
     }
 }
 
-fn list_table(url: &str, source: &Value, include: &[String], exclude: &[String]) -> Table {
-    let prefix = source.get("prefix").and_then(Value::as_str).unwrap_or_default();
-    let unprefixed = |names: &[String]| -> Vec<String> {
-        names.iter().map(|name| name.strip_prefix(prefix).unwrap_or(name).to_owned()).collect()
-    };
-    let mut list = Table::new();
-    list.insert("url".into(), url.into());
-    list.insert("include".into(), unprefixed(include).into());
-    list.insert("exclude".into(), unprefixed(exclude).into());
-    if let Some(key) = source.get("minisign_key") {
-        list.insert("minisign-key".into(), key.clone());
-    }
-    if let Some(hours) = source.get("refresh_delay").and_then(Value::as_integer) {
-        list.insert("refresh".into(), format!("{hours}h").into());
-    }
-    list
-}
-
-/// A feature that is switched off or left empty asks for nothing.
-fn name_the_rest(prefix: &str, table: &Table, unhonoured: &mut Vec<String>) {
-    for (key, value) in table {
-        match value {
-            Value::Table(inner) if inner.get("enabled") == Some(&false.into()) => {}
-            Value::Table(inner) => name_the_rest(&format!("{prefix}{key}."), inner, unhonoured),
-            Value::Boolean(false) => {}
-            Value::String(text) if text.is_empty() => {}
-            Value::Array(items) if items.is_empty() => {}
-            _ => unhonoured.push(format!("{prefix}{key}")),
-        }
-    }
-}
-
 fn strings(value: Option<&Value>) -> Vec<String> {
     match value {
         Some(Value::Array(items)) => {
@@ -263,15 +176,14 @@ fn strings(value: Option<&Value>) -> Vec<String> {
     }
 }
 
-fn into_table(value: Value) -> Option<Table> {
-    value.try_into().ok()
-}
-
-const SAME_MEANING: [(&str, &str); 9] = [
+const SAME_MEANING: [(&str, &str); 12] = [
     ("listen_addresses", "dns.listen"),
     ("user_name", "service.user"),
+    ("fallback_resolver", "bootstrap"),
     ("fallback_resolvers", "bootstrap"),
     ("bootstrap_resolvers", "bootstrap"),
+    ("blacklist.blacklist_file", "block-lists"),
+    ("whitelist.whitelist_file", "allow-lists"),
     ("blocked_names.blocked_names_file", "block-lists"),
     ("allowed_names.allowed_names_file", "allow-lists"),
     ("local_doh.listen_addresses", "doh.listen"),
@@ -287,8 +199,8 @@ const SECONDS: [(&str, &str); 3] = [
 const ALWAYS_ON: [&str; 6] = [
     "cache",
     "block_unqualified",
+    "block_undelegated",
     "require_nolog",
     "require_nofilter",
     "ignore_system_dns",
-    "ipv4_servers",
 ];

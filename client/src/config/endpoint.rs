@@ -41,6 +41,11 @@ pub(crate) struct Endpoint {
     pub(crate) mode: Protocol,
     /// The `HOST[:PORT]` of the one OHTTP target that a relay reaches.
     pub(crate) gateway: Option<String>,
+    /// Where an OHTTP target takes queries, if not at the well-known path.
+    pub(crate) gateway_path: Option<String>,
+    /// What a list of servers, or dnscrypt-proxy's config, calls it.
+    #[serde(skip)]
+    pub(crate) name: String,
 }
 
 /// A URL, a URI template or a DNS stamp.
@@ -86,6 +91,8 @@ impl From<UrlOrStamp> for Endpoint {
             suite: None,
             mode: Protocol::Odoh,
             gateway: None,
+            gateway_path: None,
+            name: String::new(),
         }
     }
 }
@@ -157,6 +164,9 @@ impl Endpoint {
         }
         if role != Role::Target && self.mode != Protocol::default() {
             return Some("`mode` belongs to a [[target]]");
+        }
+        if role != Role::Target && self.gateway_path.is_some() {
+            return Some("`gateway-path` belongs to a [[target]]");
         }
         if role != Role::Proxy && self.gateway.is_some() {
             return Some("`gateway` belongs to a [[proxy]]");

@@ -3,6 +3,7 @@
 mod blocking;
 mod dnscrypt;
 mod endpoint;
+mod imported;
 mod listeners;
 mod routes;
 mod schema;
@@ -30,13 +31,5 @@ pub(crate) fn parse(text: &str, path: &Path) -> Result<Config, Failure> {
     if !dnscrypt::is_its_config(text) {
         return Ok(Config::parse(text, path)?);
     }
-    let (ours, unhonoured) = dnscrypt::translate(text, path).context(path.display())?;
-    // A line number would be that of the translation, which the user has never seen.
-    let translated = Config::parse(&ours, path).map_err(|error| {
-        let message = error.to_string();
-        let cause = message.strip_prefix(&path.display().to_string()).unwrap_or(&message);
-        let cause = cause.split_once(": ").map_or(cause, |(_, cause)| cause);
-        Failure::new(cause).within(path.display())
-    })?;
-    Ok(Config { unhonoured, ..translated })
+    dnscrypt::convert(text, path).context(path.display())
 }

@@ -5,6 +5,8 @@ use oblique_service::config::{one_or_many, parsed};
 use oblique_upstream::{Host, ServerUrl};
 use serde::Deserialize;
 
+use super::imported::EntryFilter;
+
 /// The `[routes]` table.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -15,6 +17,7 @@ pub(crate) struct RouteSettings {
     pub(crate) post_quantum: bool,
     pub(crate) idle_timeout: Span,
     pub(crate) keep_warm: Span,
+    pub(crate) rotate_via_every: Span,
 }
 
 impl Default for RouteSettings {
@@ -26,6 +29,8 @@ impl Default for RouteSettings {
             post_quantum: false,
             idle_timeout: Span::seconds(120),
             keep_warm: Span::seconds(1800),
+            // Tor itself gives new streams a new circuit after this long.
+            rotate_via_every: Span::seconds(600),
         }
     }
 }
@@ -53,6 +58,8 @@ pub(crate) struct ServerListTable {
     #[serde(default, deserialize_with = "one_or_many")]
     pub(crate) exclude: Vec<String>,
     pub(crate) refresh: Option<Span>,
+    #[serde(skip)]
+    pub(crate) filter: EntryFilter,
 }
 
 /// An `[[operator]]` table: hosts that one person or company runs.

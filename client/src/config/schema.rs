@@ -8,13 +8,14 @@ use oblique_resolver::{CacheSettings, DnssecSettings, RuleSettings};
 use oblique_server::{Limits, Listener, TlsSettings};
 use oblique_service::Span;
 use oblique_service::config::{ConfigError, ConfigPath, one_or_many, parse_over};
-use oblique_upstream::ServerUrl;
 use oblique_upstream::stamp::Role;
+use oblique_upstream::{ServerUrl, Via};
 use oblique_wire::Name;
 use serde::Deserialize;
 
 use super::blocking::{GroupTable, ListSource, PageTable};
 use super::endpoint::Endpoint;
+use super::imported::Imported;
 use super::routes::{OperatorTable, RouteSettings, ServerListTable};
 
 /// The stub's config file. Make one with `parse`, since `default` lacks the stub's own defaults.
@@ -24,6 +25,7 @@ pub struct Config {
     pub(crate) ca: Option<ConfigPath>,
     #[serde(deserialize_with = "one_or_many")]
     pub(crate) bootstrap: Vec<ServerUrl>,
+    pub(crate) via: Option<Via>,
     pub(crate) allow_clients: Networks,
     pub(crate) state_dir: Option<ConfigPath>,
     #[serde(deserialize_with = "one_or_many")]
@@ -57,9 +59,8 @@ pub struct Config {
     pub(crate) dnssec: DnssecSettings,
     pub(crate) cache: CacheSettings,
     pub(crate) service: ServiceTable,
-    /// What another program's config asks for in vain.
     #[serde(skip)]
-    pub(crate) unhonoured: Vec<String>,
+    pub(crate) imported: Imported,
     /// `--check` was given, so each line of a list that is skipped is printed.
     #[serde(skip)]
     pub(crate) is_being_checked: bool,

@@ -9,10 +9,10 @@ use oblique_service::{Context, Failure, Span};
 use yaml_rust2::{Yaml, YamlLoader};
 
 use super::endpoint::{Endpoint, UrlOrStamp};
+use super::imported::unsafe_to_ignore;
 use super::routes::Strategy;
 use super::schema::Config;
 
-/// Returns the config, in which `unhonoured` names the settings that have no effect.
 pub(crate) fn convert(text: &str, path: &Path) -> Result<Config, Failure> {
     // Aliases can expand without bound, and Stubby has no use for them.
     if text.split_whitespace().filter(|word| word.starts_with('*')).count() > MAX_ALIASES {
@@ -23,7 +23,8 @@ pub(crate) fn convert(text: &str, path: &Path) -> Result<Config, Failure> {
     let settings = settings.ok_or_else(|| Failure::new("expected Stubby's settings"))?;
 
     let mut config = Config::parse("", path)?;
-    // This is Stubby's default.
+    // These are Stubby's defaults.
+    config.imported.hides_subnet = true;
     config.routes.strategy = Strategy::RoundRobin;
     for (key, value) in settings {
         let key = scalar(key);
@@ -45,7 +46,12 @@ fn apply(config: &mut Config, key: &str, value: &Yaml, path: &Path) -> Result<()
         ("upstream_recursive_servers", _) => {
             for item in items(value) {
                 config.server.push(server(item)?);
-                config.unhonoured.extend(unknown_keys(item));
+                for (key, value) in item.as_hash().into_iter().flatten() {
+                    let key = scalar(key);
+                    if !SERVER_KEYS.contains(&key.as_str()) {
+                        ignore(config, &key, &scalar(value)).context(key)?;
+                    }
+                }
             }
         }
         ("idle_timeout", _) => {
@@ -56,6 +62,10 @@ fn apply(config: &mut Config, key: &str, value: &Yaml, path: &Path) -> Result<()
         }
         ("round_robin_upstreams", "0") => config.routes.strategy = Strategy::Fastest,
         ("tls_ca_file", _) => config.ca = beside_config(),
+        ("edns_client_subnet_private", _) => config.imported.hides_subnet = word != "0",
+        ("dnssec_trust_anchors", _) => {
+            config.dnssec.trust_anchors = vec![path.with_file_name("").join(&word)];
+        }
         ("appdata_dir", _) => config.state_dir = beside_config(),
         ("dnssec" | "dnssec_return_status", "GETDNS_EXTENSION_TRUE") => {
             config.dnssec.validate = true
@@ -66,9 +76,30 @@ fn apply(config: &mut Config, key: &str, value: &Yaml, path: &Path) -> Result<()
         | ("tls_authentication", "GETDNS_AUTHENTICATION_REQUIRED")
         | ("tls_query_padding_blocksize", "128")
         | ("round_robin_upstreams", "1") => {}
-        _ => config.unhonoured.push(key.to_owned()),
+        _ => ignore(config, key, &word)?,
     }
     Ok(())
+}
+
+/// Names a setting without which the stub reveals no more than Stubby would, and fails on another.
+fn ignore(config: &mut Config, key: &str, word: &str) -> Result<(), Failure> {
+    let advice = match (key, word) {
+        ("tls_min_version", "GETDNS_TLS1_3") => "TLS 1.2 is offered too; remove it to accept that",
+        ("tls_ca_path", path) if path.trim_end_matches('/') != "/etc/ssl/certs" => {
+            "put those authorities in one file, and give it as tls_ca_file"
+        }
+        ("tls_query_padding_blocksize", _) if !word.parse().is_ok_and(|block: u16| block < 128) => {
+            "set it to 128, as RFC 8467 advises"
+        }
+        _ if !HARMLESS.contains(&key) => "remove it to go on without it",
+        _ => {
+            if !config.imported.ignored.iter().any(|named| named == key) {
+                config.imported.ignored.push(key.to_owned());
+            }
+            return Ok(());
+        }
+    };
+    Err(unsafe_to_ignore(advice))
 }
 
 fn server(table: &Yaml) -> Result<Endpoint, Failure> {
@@ -95,12 +126,6 @@ fn server(table: &Yaml) -> Result<Endpoint, Failure> {
     Ok(endpoint)
 }
 
-fn unknown_keys(server: &Yaml) -> impl Iterator<Item = String> {
-    let known = ["address_data", "tls_auth_name", "tls_port", "tls_pubkey_pinset"];
-    let keys = server.as_hash().into_iter().flat_map(|table| table.keys());
-    keys.map(scalar).filter(move |key| !known.contains(&key.as_str()))
-}
-
 /// Reads `ADDRESS` or `ADDRESS@PORT`.
 fn parse_address(text: &str) -> Result<SocketAddr, Failure> {
     let (address, port) = text.split_once('@').unwrap_or((text, "53"));
@@ -125,3 +150,30 @@ fn scalar(value: &Yaml) -> String {
 }
 
 const MAX_ALIASES: usize = 8;
+const SERVER_KEYS: [&str; 5] =
+    ["address_data", "address_type", "tls_auth_name", "tls_port", "tls_pubkey_pinset"];
+/// With any value of these but those that `ignore` names, the stub is at least as strict.
+const HARMLESS: &[&str] = &[
+    "dns_transport_list",
+    "dnssec",
+    "dnssec_allowed_skew",
+    "dnssec_return_status",
+    "edns_do_bit",
+    "edns_maximum_udp_payload_size",
+    "limit_outstanding_queries",
+    "log_level",
+    "max_backoff_value",
+    "port",
+    "timeout",
+    "tls_authentication",
+    "tls_backoff_time",
+    "tls_ca_path",
+    "tls_cipher_list",
+    "tls_ciphersuites",
+    "tls_connection_retries",
+    "tls_curves_list",
+    "tls_max_version",
+    "tls_min_version",
+    "tls_query_padding_blocksize",
+    "trust_anchors_backoff_time",
+];

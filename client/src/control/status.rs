@@ -13,6 +13,7 @@ use crate::stub::Stub;
 pub(crate) struct Snapshot {
     pub(crate) condition: Condition,
     pub(crate) routes: Vec<RouteState>,
+    pub(crate) via: Option<String>,
     pub(crate) operators: String,
     pub(crate) lists: Vec<ListState>,
     pub(crate) paused_for: Option<Duration>,
@@ -76,6 +77,7 @@ impl Snapshot {
         Self {
             condition,
             routes,
+            via: live.config.via.as_ref().map(ToString::to_string),
             operators: live.routes.describe_operators(),
             lists: live.blocking.lists().iter().map(|list| ListState::of(list)).collect(),
             paused_for: stub.overrides.paused_for(),
@@ -85,6 +87,10 @@ impl Snapshot {
     pub(crate) fn report(&self, status: &mut Status) {
         for route in &self.routes {
             status.push("routes", format_args!("{}: {}", route.label, route.describe()), route);
+        }
+        if let Some(via) = &self.via {
+            let text = format_args!("{via}, which sees this machine's address; the routes do not");
+            status.set("via", text, via);
         }
         status.set("operators", &self.operators, &self.operators);
         for list in &self.lists {

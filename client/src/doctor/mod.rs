@@ -69,8 +69,8 @@ async fn examine(config: &Config, name: &Name) -> Result<(), Failure> {
 }
 
 async fn examine_config(section: &mut Section, config: &Config) {
-    for setting in &config.unhonoured {
-        section.add("config", Ok(format!("This setting is not honoured: {setting}.")));
+    if let Some(ignored) = config.imported.describe_ignored() {
+        section.add("config", Ok(format!("In this config, {ignored}.")));
     }
     if let Some(user) = &config.service.user
         && let Err(error) = oblique_service::account(user)
@@ -126,11 +126,14 @@ async fn examine_forwarder(
             "Check its address, and any VPN that it is behind. Names in that zone fail without it.";
         Fault::new(format!("{url}, the forwarder for {zone}, {cause}"), advice)
     };
-    let settings = config.dialer().and_then(|dialer| Ok((dialer, config.tls_options()?)));
+    let settings = config
+        .dialer_for_rule(&rule.forward)
+        .and_then(|dialer| Ok((dialer, config.tls_options()?)));
     let (dialer, tls) = settings.map_err(|error| fault(format!("cannot be asked: {error}")))?;
+    let wait = dialer.stretch(STEP_TIMEOUT / 3);
     let upstream = Upstream::new(Connector::new(url.clone(), dialer, tls), PoolLimits::default());
     let question = Question::new(rule.zone.clone(), RecordType::SOA);
-    match timeout(STEP_TIMEOUT / 3, upstream.ask(&question)).await.unwrap_or(Err(Error::Timeout)) {
+    match timeout(wait, upstream.ask(&question)).await.unwrap_or(Err(Error::Timeout)) {
         // A router may refuse this question, and still know its own devices.
         Ok(answer) => Ok(format!("{url}, the forwarder for {zone}, answers {}.", answer.rcode())),
         Err(error) => Err(fault(format!("fails: {error}"))),

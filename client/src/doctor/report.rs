@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 pub(super) struct Section {
     text: String,
     pub(super) is_broken: bool,
+    pub(super) step_timeout: Duration,
 }
 
 /// What is wrong, and what to do about it.
@@ -22,7 +23,7 @@ impl Fault {
 
 impl Section {
     pub(super) fn new(title: impl Display) -> Self {
-        Self { text: title.to_string(), is_broken: false }
+        Self { text: title.to_string(), is_broken: false, step_timeout: STEP_TIMEOUT }
     }
 
     /// Runs and times one step. Returns `None` if it is broken, so that `?` skips the later ones.
@@ -38,7 +39,8 @@ impl Section {
                 "The server or the network is stalled; try another route.",
             )
         };
-        match tokio::time::timeout(STEP_TIMEOUT, test).await.unwrap_or_else(|_| Err(stalled())) {
+        match tokio::time::timeout(self.step_timeout, test).await.unwrap_or_else(|_| Err(stalled()))
+        {
             Ok(detail) => {
                 self.text += &format!(
                     "\n  ok      {title:<10}{detail} ({} ms)",

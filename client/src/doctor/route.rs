@@ -7,7 +7,7 @@ use oblique_odoh_client::{
     Cause, Hop, KeyFetcher, KeySource, Path, Route as OdohRoute, RouteError,
 };
 use oblique_resolver::Source;
-use oblique_upstream::Error;
+use oblique_upstream::{Error, Via};
 use oblique_wire::{Answer, ExtendedError, Header, Name, Question, RecordType};
 use tokio::time::Instant;
 
@@ -17,6 +17,7 @@ use crate::routes::Route;
 
 pub(super) async fn examine(route: &Arc<Route>, config: &Config, name: &Name) -> Section {
     let mut section = Section::new(route.label());
+    section.step_timeout = route.stretch(STEP_TIMEOUT);
     run_steps(&mut section, route, config, name).await;
     section
 }
@@ -27,7 +28,10 @@ async fn run_steps(
     config: &Config,
     name: &Name,
 ) -> Option<()> {
-    section.step("bootstrap", find_address(route)).await?;
+    match &config.via {
+        Some(via) => section.step("via", pass_first_hop(route, via)).await?,
+        None => section.step("bootstrap", find_address(route)).await?,
+    }
     let mut wrong_clock = None;
     section.step("TLS", connect(route, &mut wrong_clock)).await?;
     let clock = wrong_clock.map_or(Ok("within the certificate's dates".into()), Err);
@@ -40,6 +44,12 @@ async fn run_steps(
     let source = Arc::new(OnlyRoute(route.clone()));
     section.step("answer", resolve(&source, &question)).await?;
     section.step("DNSSEC", validate(source, config, &question)).await
+}
+
+async fn pass_first_hop(route: &Route, via: &Via) -> Result<String, Fault> {
+    let advice = "Check that it is running and online, and the server's name and port.";
+    route.connector().tcp().await.map_err(|error| Fault::new(error, advice))?;
+    Ok(format!("reached through {via}"))
 }
 
 async fn find_address(route: &Route) -> Result<String, Fault> {
@@ -174,6 +184,6 @@ impl Source for OnlyRoute {
         &'a self,
         question: &'a Question,
     ) -> BoxFuture<'a, Result<Answer, ExtendedError>> {
-        Box::pin(self.0.ask(question, Instant::now() + STEP_TIMEOUT / 2))
+        Box::pin(self.0.ask(question, Instant::now() + self.0.stretch(STEP_TIMEOUT / 2)))
     }
 }

@@ -151,18 +151,31 @@ impl View {
 
     fn routes(&self) -> Markup {
         let Some(best) = self.state.routes.first() else { return html! {} };
+        let is_hidden = self.state.via.is_some();
         html! {
             section {
                 h2 { "Who sees what" }
                 div.parties {
+                    @if let Some(via) = &self.state.via {
+                        div {
+                            h3 { "The first hop" } code { (via) }
+                            p { "It sees your address, when you ask, and which servers you use. It cannot read names or answers." }
+                        }
+                    }
                     @if let Some(proxy) = &best.proxy {
                         div {
                             h3 { "The proxy" } code { (proxy) }
-                            p { "It sees your address and when you ask. It cannot read names or answers." }
+                            @if is_hidden {
+                                p { "It sees when you ask. It does not see your address, only the first hop's, and cannot read names or answers." }
+                            } @else {
+                                p { "It sees your address and when you ask. It cannot read names or answers." }
+                            }
                         }
                         div {
                             h3 { "The target" } code { (best.server) }
-                            @if best.key == Some("direct") {
+                            @if best.key == Some("direct") && is_hidden {
+                                p { "It sees the names. It does not see your address, but its key was fetched past the proxy, and may be yours alone." }
+                            } @else if best.key == Some("direct") {
                                 p { "It sees the names. It also saw your address when its key was fetched, and could link the two." }
                             } @else {
                                 p { "It sees the names. It does not see your address, only the proxy's." }
@@ -171,7 +184,11 @@ impl View {
                     } @else {
                         div {
                             h3 { "The server" } code { (best.server) }
-                            p { "It sees both your address and the names, since there is no proxy." }
+                            @if is_hidden {
+                                p { "It sees the names, and that they are one asker's. It does not see your address, only the first hop's." }
+                            } @else {
+                                p { "It sees both your address and the names, since there is no proxy." }
+                            }
                         }
                     }
                 }

@@ -49,7 +49,7 @@ impl Channel {
                     let asked = oblivious.ask_now(question, Purpose::Query).await;
                     asked.map_err(|error| failure(error.to_string()))
                 }
-                None => route.ask(question, Instant::now() + CHANNEL_TIMEOUT).await,
+                None => route.ask(question, Instant::now() + route.stretch(CHANNEL_TIMEOUT)).await,
             },
             Self::Plain(lookup) => {
                 let asked = lookup.ask(question).await;
@@ -67,11 +67,12 @@ impl EchSource for EchRecords {
             let is_target = registered(&self.routes).any(|route| leads_to(&route, server));
             let route =
                 ready_routes(&self.routes).find(|route| !is_target || leads_to(route, server));
+            let wait = route.as_ref().map_or(CHANNEL_TIMEOUT, |it| it.stretch(CHANNEL_TIMEOUT));
             let plain = self.plain.clone().filter(|_| !is_target);
             for channel in
                 [route.map(Channel::Route), plain.map(Channel::Plain)].into_iter().flatten()
             {
-                if let Ok(Ok(answer)) = timeout(CHANNEL_TIMEOUT, channel.ask(&question)).await
+                if let Ok(Ok(answer)) = timeout(wait, channel.ask(&question)).await
                     && let Some(list) = parameters(&answer, ECH_PARAMETER).into_iter().next()
                 {
                     return Some(list);

@@ -87,12 +87,11 @@ impl TargetRecord {
 
     async fn find(&self, own: Arc<dyn Carrier>, lookup: Lookup) -> Evidence<PublicKey> {
         let Some(question) = question_about(&self.target) else { return Evidence::Absent };
+        let wait = own.dialer().stretch(LOOKUP_TIMEOUT);
         let mut channels = self.channels(own, lookup.may_leave_route);
         channels.rotate_left(lookup.is_second.into());
         for channel in channels {
-            if let Ok(Some(answer)) =
-                timeout(LOOKUP_TIMEOUT, self.validated(&question, channel)).await
-            {
+            if let Ok(Some(answer)) = timeout(wait, self.validated(&question, channel)).await {
                 return self.read(&answer);
             }
         }

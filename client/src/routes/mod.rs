@@ -44,6 +44,10 @@ pub(crate) struct Routes {
     maintenance: Arc<Maintenance>,
     turn: AtomicUsize,
     hedges: HedgeBudget,
+    deadline: Duration,
+    silence: Duration,
+    /// It is set if the routes lead through a first hop.
+    rotate_every: Option<Duration>,
 }
 
 impl Routes {
@@ -52,12 +56,16 @@ impl Routes {
         let paired = pairing::pair(config, &probe_wanted)?;
         let maintenance =
             Maintenance::new(paired.routes.clone(), probe_wanted, config.routes.keep_warm.0);
+        let dialer = config.dialer()?;
         Ok(Self {
             paired,
             strategy: config.routes.strategy,
             maintenance: maintenance.into(),
             turn: AtomicUsize::new(0),
             hedges: HedgeBudget::full(),
+            deadline: dialer.stretch(DEADLINE),
+            silence: dialer.stretch(SILENCE),
+            rotate_every: config.via.as_ref().map(|_| config.routes.rotate_via_every.0),
         })
     }
 
@@ -67,6 +75,11 @@ impl Routes {
         on_network_change: impl Fn() + Send + 'static,
     ) {
         tasks.spawn_background(self.maintenance.clone().run(on_network_change));
+        if let Some(interval) = self.rotate_every {
+            for route in self.all() {
+                tasks.spawn_background(route.clone().keep_rotating(interval));
+            }
+        }
     }
 
     pub(crate) fn all(&self) -> &[Arc<Route>] {
@@ -95,7 +108,7 @@ impl Routes {
     pub(crate) async fn ask_and_probe(&self, question: &Question) -> Result<Answer, ExtendedError> {
         let started = Instant::now();
         let probe_early = async {
-            sleep(SILENCE).await;
+            sleep(self.silence).await;
             for route in self.all() {
                 route.record_silence(started);
             }
@@ -107,7 +120,7 @@ impl Routes {
         };
         if outcome.is_err() {
             let verdicts = join_all(self.all().iter().map(|route| route.wait_for_verdict()));
-            let _ = timeout_at(started + DEADLINE, verdicts).await;
+            let _ = timeout_at(started + self.deadline, verdicts).await;
         }
         outcome
     }
@@ -136,7 +149,8 @@ impl Routes {
         let mut attempts = FuturesUnordered::new();
         let mut first_error = None;
         for (rank, &route) in order.iter().enumerate() {
-            attempts.push(async move { (rank, route.ask(question, started + DEADLINE).await) });
+            attempts
+                .push(async move { (rank, route.ask(question, started + self.deadline).await) });
             let is_last = rank + 1 == order.len();
             // This waits until there is an answer, or until the next route should be tried.
             loop {
@@ -183,13 +197,13 @@ impl Routes {
     /// Completes when a query that has just been sent on `route` should go on another route too.
     async fn wait_to_hedge(&self, route: &Route) {
         let sent = Instant::now();
-        let delay = route.health().hedge_delay();
+        let delay = route.stretch(route.health().hedge_delay());
         sleep(delay).await;
         if self.hedges.spend() {
             return;
         }
         // Leaving a route that answers nothing at all is failover, which needs no budget.
-        sleep_until(sent + SILENCE.max(delay)).await;
+        sleep_until(sent + self.silence.max(delay)).await;
         if route.health().has_answered_since(sent + delay) {
             std::future::pending().await
         }

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use oblique_odoh::Suite;
 use oblique_odoh_client::{KeyFetcher, KeyRecords, KeySource, Path, Route as OdohRoute};
-use oblique_service::Failure;
-use oblique_upstream::{Connector, Dialer, Pool, PoolLimits, TlsOptions, Trust, Upstream};
+use oblique_service::{Context, Failure};
+use oblique_upstream::{
+    Connector, Dialer, HttpConnection, Pool, PoolLimits, TlsOptions, Trust, Upstream,
+};
 use tokio::sync::Notify;
 
 use super::https_records::{EchRecords, RouteRegistry};
@@ -35,7 +37,6 @@ struct Chosen {
 
 struct Builder<'a> {
     config: &'a Config,
-    dialer: Dialer,
     trust: Trust,
     registry: RouteRegistry,
     probe_wanted: &'a Arc<Notify>,
@@ -45,7 +46,6 @@ struct Builder<'a> {
 pub(super) fn pair(config: &Config, probe_wanted: &Arc<Notify>) -> Result<Paired, Failure> {
     let mut builder = Builder {
         config,
-        dialer: config.dialer()?,
         trust: Trust::load(config.ca.as_deref())?,
         registry: RouteRegistry::default(),
         probe_wanted,
@@ -104,7 +104,10 @@ impl Chosen {
             let offered = with_operators(endpoints);
             let draw = |role, count| {
                 let mut of_role = offered.clone();
-                of_role.retain(|(_, endpoint)| endpoint.stamped_role() == Some(role));
+                of_role.retain(|(_, endpoint)| {
+                    endpoint.stamped_role() == Some(role)
+                        && config.check_reach(&endpoint.url.url).is_ok()
+                });
                 let is_overridden = config.given_by_flags.contains(&role);
                 operators::draw(of_role, if is_overridden { 0 } else { count })
             };
@@ -162,20 +165,30 @@ impl Builder<'_> {
                     "gateway {gateway:?} is not the HOST[:PORT] of a [[target]] with mode = \"ohttp\""
                 )));
             }
-            let pool = Arc::new(Pool::new(self.connector(proxy, Role::Proxy)?, self.pool_limits()));
+            let shared_pool = self.pool_to(proxy)?;
             let token = proxy.read_token()?;
             for ((target_operator, target), record) in chosen.targets.iter().zip(&records) {
                 let proxy_url = Some(proxy.url_as(Role::Proxy)?);
                 let token = token.as_deref().map(String::as_str);
-                let path = Path::new(target.mode, proxy_url, target.url_as(Role::Target)?, token)?;
-                let fetcher = self.key_fetcher(&path, target)?.with_records(record.clone());
-                if !proxy.reaches(target) || (must_differ && proxy_operator == target_operator) {
+                let mut path =
+                    Path::new(target.mode, proxy_url, target.url_as(Role::Target)?, token)?;
+                if let Some(own) = &target.gateway_path {
+                    path = path.with_gateway_path(own.trim()).context("gateway-path")?;
+                }
+                // Behind a first hop, a shared connection would show which routes are one stub's.
+                let is_hidden = self.config.via.is_some();
+                let pool = if is_hidden { self.pool_to(proxy)? } else { shared_pool.clone() };
+                let fetcher = self.key_fetcher(&path, target, pool.connector().dialer())?;
+                let fetcher = fetcher.with_records(record.clone());
+                let is_allowed =
+                    proxy.reaches(target) && self.config.imported.may_pair(proxy, target);
+                if !is_allowed || (must_differ && proxy_operator == target_operator) {
                     continue;
                 }
-                let is_unchecked = must_differ && proxy.known_address().is_none();
+                let is_unchecked = must_differ && !is_hidden && proxy.known_address().is_none();
                 let target_address = target.known_address().filter(|_| is_unchecked);
                 self.add(RouteKind::Oblivious {
-                    route: OdohRoute::new(path, pool.clone(), fetcher),
+                    route: OdohRoute::new(path, pool, fetcher),
                     target_network: target_address.map(operators::network_of),
                 });
                 self.paired.operators.proxies.insert(*proxy_operator);
@@ -195,7 +208,10 @@ impl Builder<'_> {
             let token = server.read_token()?;
             let connector = self.connector(server, Role::Server)?;
             let connector = connector.with_token(token.as_deref().map(String::as_str))?;
-            self.add(RouteKind::Direct(Upstream::new(connector, self.pool_limits()).into()));
+            let upstream = Upstream::new(connector, self.pool_limits());
+            self.add(RouteKind::Direct(
+                upstream.hiding_subnet(self.config.imported.hides_subnet).into(),
+            ));
             self.paired.operators.servers.insert(*operator);
         }
         Ok(())
@@ -205,7 +221,12 @@ impl Builder<'_> {
         self.paired.routes.push(Route::new(kind, self.probe_wanted.clone()).into());
     }
 
-    fn key_fetcher(&self, path: &Path, target: &Endpoint) -> Result<KeyFetcher, Failure> {
+    fn key_fetcher(
+        &self,
+        path: &Path,
+        target: &Endpoint,
+        dialer: &Dialer,
+    ) -> Result<KeyFetcher, Failure> {
         let settings = &self.config.routes;
         let source = match &target.key {
             Some(list) => KeySource::Pinned(list.clone()),
@@ -222,24 +243,30 @@ impl Builder<'_> {
             suite => suite,
         };
         let tls = self.tls_options(target, Role::Target)?;
-        let fetcher = KeyFetcher::new(path, source, suite, self.dialer.clone(), tls);
+        let fetcher = KeyFetcher::new(path, source, suite, dialer.clone(), tls);
         fetcher.check_pinned(path)?;
         Ok(fetcher)
     }
 
+    fn pool_to(&self, proxy: &Endpoint) -> Result<Arc<Pool<HttpConnection>>, Failure> {
+        Ok(Pool::new(self.connector(proxy, Role::Proxy)?, self.pool_limits()).into())
+    }
+
     fn connector(&self, endpoint: &Endpoint, role: Role) -> Result<Connector, Failure> {
-        let tls = self.tls_options(endpoint, role)?;
-        Ok(Connector::new(endpoint.url_as(role)?, self.dialer.clone(), tls))
+        let url = endpoint.url_as(role)?;
+        self.config.check_reach(&url)?;
+        Ok(Connector::new(url, self.config.dialer()?, self.tls_options(endpoint, role)?))
     }
 
     fn tls_options(&self, endpoint: &Endpoint, role: Role) -> Result<TlsOptions, Failure> {
         let is_looked_up = role != Role::Target && endpoint.known_address().is_none();
         let plain = if is_looked_up {
-            Some(self.dialer.lookup.clone())
+            Some(self.config.dialer()?.lookup)
         } else {
             self.config.named_bootstrap()?
         };
         let mut tls = endpoint.tls_options(&self.trust);
+        tls.never_resume = self.config.imported.never_resume;
         tls.stale_ech.source = Some(Arc::new(EchRecords { routes: self.registry.clone(), plain }));
         Ok(tls)
     }

@@ -15,7 +15,7 @@ use oblique_upstream::{Connector, Error, Upstream};
 use oblique_wire::{Answer, ExtendedError, Name, Question, RecordType};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::health::Health;
 
@@ -111,6 +111,23 @@ impl Route {
         }
     }
 
+    /// Lengthens a wait if the route leads through a first hop.
+    pub(crate) fn stretch(&self, wait: Duration) -> Duration {
+        self.connector().dialer().stretch(wait)
+    }
+
+    /// Moves to a new SOCKS login and a new connection, after about `interval` each time.
+    pub(super) async fn keep_rotating(self: Arc<Self>, interval: Duration) {
+        loop {
+            // Routes that moved at the same moment could be matched.
+            sleep(interval.max(MIN_ROTATION).mul_f64(rand::random_range(0.5..1.0))).await;
+            match &self.kind {
+                RouteKind::Oblivious { route, .. } => route.pool().renew().await,
+                RouteKind::Direct(server) => server.pool().renew().await,
+            }
+        }
+    }
+
     pub(super) fn is_connected(&self) -> bool {
         match &self.kind {
             RouteKind::Oblivious { route, .. } => route.pool().is_connected(),
@@ -174,7 +191,7 @@ impl Route {
         }
         let started = Instant::now();
         let question = Question::new(Name::localhost(), RecordType::A);
-        match self.exchange(&question, started + PROBE_TIMEOUT).await {
+        match self.exchange(&question, started + self.stretch(PROBE_TIMEOUT)).await {
             Ok(_) => {
                 self.health.lock().record_good_probe(started.elapsed(), Instant::now());
                 self.probe_finished.notify_waiters();
@@ -282,3 +299,4 @@ static FAILURES: LazyLock<IntCounterVec> = LazyLock::new(|| {
 
 /// A probe that a query's silence has started ends before that query's own deadline.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(2100);
+const MIN_ROTATION: Duration = Duration::from_secs(1);

@@ -111,8 +111,9 @@ impl<'a> ServerList<'a> {
     }
 
     fn wanted_in(&self, text: &str) -> Vec<Endpoint> {
+        let filter = &self.table.filter;
         let is_wanted = |entry: &Entry| {
-            if self.table.exclude.contains(&entry.name) {
+            if self.table.exclude.contains(&entry.name) || !filter.admits(&entry.endpoint) {
                 return false;
             }
             if !self.table.include.is_empty() {
@@ -121,7 +122,9 @@ impl<'a> ServerList<'a> {
             let stamp = entry.endpoint.url.stamp.as_ref();
             stamp.is_some_and(|stamp| stamp.properties.no_logs && stamp.properties.no_filter)
         };
-        entries(text).into_iter().filter(is_wanted).map(|entry| entry.endpoint).collect()
+        let named =
+            |Entry { name, endpoint }| Endpoint { name: filter.prefix.clone() + &name, ..endpoint };
+        entries(text).into_iter().filter(is_wanted).map(named).collect()
     }
 
     fn offers_oblivious(&self, text: &str) -> bool {

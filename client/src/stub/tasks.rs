@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use oblique_resolver::{Flush, Source};
 use oblique_service::{Failure, Span, Throttle, printable, state_dir, unix_time};
-use oblique_upstream::Error;
+use oblique_upstream::{Dialer, Error};
 use oblique_wire::{Answer, Name, Question, Rcode, RecordType};
 use tokio::time::sleep;
 
@@ -131,6 +131,11 @@ impl Stub {
 }
 
 impl HostResolver for Stub {
+    fn first_hop(&self) -> Result<Option<Dialer>, Error> {
+        let config = &self.live().config;
+        config.via.as_ref().map(|_| config.dialer().map_err(Error::protocol)).transpose()
+    }
+
     fn addresses<'a>(&'a self, host: &'a str) -> BoxFuture<'a, Result<Vec<IpAddr>, Error>> {
         Box::pin(async move {
             if self.portal.remaining().is_some() {

@@ -10,9 +10,10 @@ use http::header::CACHE_CONTROL;
 use http::{HeaderValue, Response, StatusCode};
 use oblique_net::media;
 use oblique_odoh::key_headers::{KEY_CHECK, NamedKey, next_key};
-use oblique_odoh::{PublicKey, Suite};
+use oblique_odoh::{Protocol, PublicKey, Suite};
 use oblique_upstream::{
-    Connection, Connector, Dialer, Error, HttpConnection, Pool, ServerUrl, TlsOptions, Tunnel,
+    Connection, Connector, Dialer, Error, HttpConnection, Pool, Scheme, ServerUrl, TlsOptions,
+    Tunnel,
 };
 use oblique_wire::{Answer, Question};
 use parking_lot::Mutex;
@@ -22,7 +23,7 @@ use crate::key_trust::{
     Basis, Evidence, KeyList, KeyTrust, Lookup, Outcome, Purpose, Refusal, Request,
 };
 use crate::messages::key_list_request;
-use crate::{Cause, Hop, Path, RouteError};
+use crate::{Cause, Hop, MAX_REDIRECTS, Path, RouteError};
 
 /// Fetches one target's key.
 #[derive(Debug)]
@@ -60,6 +61,9 @@ pub trait KeyRecords: Debug + Send + Sync {
 pub trait Carrier: Send + Sync {
     /// Returns the route's proxy and target.
     fn path(&self) -> &Path;
+
+    /// Returns how the route's proxy is reached.
+    fn dialer(&self) -> &Dialer;
 
     /// Asks with the key at hand. It never waits for a check, which could be the one that is asking.
     fn carry<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Result<Answer, RouteError>>;
@@ -151,7 +155,7 @@ impl KeyFetcher {
         first_hop: &Pool<HttpConnection>,
         carrier: Option<Arc<dyn Carrier>>,
     ) -> Checked {
-        let deadline = Instant::now() + CHECK_TIMEOUT;
+        let deadline = Instant::now() + self.direct.dialer().stretch(CHECK_TIMEOUT);
         let mut last_error = None;
         let outcome = loop {
             if self.was_signed() {
@@ -263,8 +267,8 @@ impl KeyFetcher {
     fn tunnelled(&self, path: &Path, proxy: &Connector) -> Connector {
         let proxy_tls = TlsOptions { never_resume: true, ..proxy.tls_options() };
         let tunnel = Tunnel::http(proxy.url(), proxy.dialer().clone(), proxy_tls, path.token());
-        let dialer =
-            Dialer { tunnel: Some(Arc::new(tunnel)), timeout: TUNNEL_TIMEOUT, ..Dialer::default() };
+        let timeout = proxy.dialer().stretch(TUNNEL_TIMEOUT);
+        let dialer = Dialer { tunnel: Some(Arc::new(tunnel)), timeout, ..Dialer::default() };
         let target = ServerUrl { address: None, ..self.direct.url().clone() };
         Connector::new(target, dialer, self.direct.tls_options())
     }
@@ -274,11 +278,8 @@ impl KeyFetcher {
         path: &Path,
         connector: &Connector,
     ) -> Result<Evidence<PublicKey>, RouteError> {
-        let asking = async {
-            let uri = path.target().uri(&path.protocol().key_list_path(self.listed_suite()))?;
-            let (connection, _) = HttpConnection::open(connector).await?;
-            connection.send(key_list_request(path.protocol(), uri)?, MAX_LIST_BYTES).await
-        };
+        let path_of_list = path.protocol().key_list_path(self.listed_suite());
+        let asking = get_key_list(path.protocol(), connector, path_of_list);
         let response = asking.await.map_err(|error| match error {
             Error::Tunnel(_) => path.blame(Hop::Proxy, error),
             _ => path.blame(Hop::Target, error),
@@ -311,6 +312,34 @@ impl KeyFetcher {
     /// Returns the suite whose list is fetched.
     fn listed_suite(&self) -> Suite {
         self.suite.unwrap_or(Suite::MANDATORY)
+    }
+}
+
+/// A gateway may redirect (RFC 9540, section 5). Where it points is used for this one request and
+/// then forgotten, since it may point each client somewhere else.
+async fn get_key_list(
+    protocol: Protocol,
+    connector: &Connector,
+    path: String,
+) -> Result<Response<Bytes>, Error> {
+    let mut at = ServerUrl { path, ..connector.url().clone() };
+    let (mut connection, _) = HttpConnection::open(connector).await?;
+    let mut redirects_left = if protocol.uses_gateway() { MAX_REDIRECTS } else { 0 };
+    loop {
+        let request = key_list_request(protocol, at.uri(at.path_or("/"))?);
+        let response = connection.send(request, MAX_LIST_BYTES).await?;
+        let to = at.redirected_by(&response).filter(|to| to.scheme == Scheme::Https);
+        let Some(to) = to.filter(|_| redirects_left > 0) else { return Ok(response) };
+        if !at.is_same_server(&to) || connection.is_closed() {
+            // A gateway must not be able to point us at the devices of this network.
+            let public_only = !connector.url().is_same_server(&to);
+            let dialer = Dialer { public_only, ..connector.dialer().clone() };
+            let ech = connector.tls_options().ech.filter(|_| !public_only);
+            let tls = TlsOptions { ech, ..connector.tls_options() };
+            (connection, _) =
+                HttpConnection::open(&Connector::new(to.clone(), dialer, tls)).await?;
+        }
+        (at, redirects_left) = (to, redirects_left - 1);
     }
 }
 

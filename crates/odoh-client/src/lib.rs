@@ -18,3 +18,6 @@ pub use error::{Cause, Hop, RouteError};
 pub use key_fetcher::{Carrier, KeyFetcher, KeyRecords, KeySource};
 pub use path::Path;
 pub use route::{Route, Timings};
+
+/// How often a gateway may redirect one request.
+pub const MAX_REDIRECTS: usize = 3;

@@ -17,13 +17,14 @@ pub fn sealed_request(protocol: Protocol, uri: &Uri, sealed: Bytes) -> Request<B
 }
 
 /// Builds the GET for a target's own key list.
-pub fn key_list_request(protocol: Protocol, uri: Uri) -> Result<Request<Bytes>, http::Error> {
-    let request = match protocol {
-        Protocol::Odoh => Request::get(uri),
-        // RFC 9540, section 6.
-        Protocol::Ohttp => Request::get(uri).header(ACCEPT, protocol.key_list_type()),
-    };
-    request.body(Bytes::new())
+pub fn key_list_request(protocol: Protocol, uri: Uri) -> Request<Bytes> {
+    let mut request = Request::new(Bytes::new());
+    *request.uri_mut() = uri;
+    // RFC 9540, section 6.
+    if protocol.uses_gateway() {
+        request.headers_mut().insert(ACCEPT, HeaderValue::from_static(protocol.key_list_type()));
+    }
+    request
 }
 
 /// Returns the `Content-Type` of a sealed answer.

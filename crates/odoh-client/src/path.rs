@@ -45,6 +45,15 @@ impl Path {
         Ok(path)
     }
 
+    /// Sends OHTTP queries to that path of the target, and not to its well-known one.
+    pub fn with_gateway_path(self, path: &str) -> Result<Self, Error> {
+        if !self.protocol.uses_gateway() || !path.starts_with('/') {
+            return Err(Error::protocol("a gateway's path starts with /, and needs mode ohttp"));
+        }
+        self.target.uri(path)?;
+        Ok(Self { query_uri: self.uri(path)?, ..self })
+    }
+
     /// Returns how its queries are sealed.
     pub fn protocol(&self) -> Protocol {
         self.protocol

@@ -9,7 +9,7 @@ use http::StatusCode;
 use oblique_odoh::PublicKey;
 use oblique_odoh::key_headers::KEY_CHECK;
 use oblique_service::Throttle;
-use oblique_upstream::{Error, HttpConnection, Pool};
+use oblique_upstream::{Dialer, Error, HttpConnection, Pool};
 use oblique_wire::{Answer, QueryStyle, Question};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -218,6 +218,10 @@ impl Route {
 impl Carrier for Route {
     fn path(&self) -> &Path {
         &self.0.path
+    }
+
+    fn dialer(&self) -> &Dialer {
+        self.pool().connector().dialer()
     }
 
     fn carry<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Result<Answer, RouteError>> {

@@ -154,6 +154,22 @@ impl<C: Connection> Pool<C> {
         self.0.connector.forget_network();
     }
 
+    /// Does what [`Pool::reset`] does, but keeps the old connections until a new one is open.
+    pub async fn renew(&self) {
+        let (old, dial) = {
+            let mut state = self.0.state.lock();
+            self.0.connector.forget_network();
+            let old = state.members.clone();
+            let dial = (!old.is_empty()).then(|| self.join_or_start_dial(&mut state));
+            (old, dial)
+        };
+        if let Some(Ok(dial)) = dial {
+            let _ = dial.await;
+        }
+        let is_old = |member: &Arc<_>| old.iter().any(|other| Arc::ptr_eq(other, member));
+        self.0.state.lock().members.retain(|member| !is_old(member));
+    }
+
     async fn attempt<T, F>(
         &self,
         member: &Member<C>,

@@ -9,12 +9,18 @@ use crate::plain::ask_plain_from;
 use crate::{Connector, DnsConnection, Error, Pool, PoolLimits, Scheme, ServerUrl};
 
 /// A resolver that takes questions, over any transport but ODoH.
-pub struct Upstream(Pool<DnsConnection>);
+pub struct Upstream(Pool<DnsConnection>, QueryStyle);
 
 impl Upstream {
     /// Makes an upstream, which connects when it is first asked.
     pub fn new(connector: Connector, limits: PoolLimits) -> Self {
-        Self(Pool::new(connector, limits))
+        let style = DnsConnection::style(connector.url().scheme);
+        Self(Pool::new(connector, limits), style)
+    }
+
+    /// Sets whether its queries over a connection ask the server to tell nobody our subnet.
+    pub fn hiding_subnet(self, hides_subnet: bool) -> Self {
+        Self(self.0, QueryStyle { hides_subnet, ..self.1 })
     }
 
     /// Returns the server.
@@ -32,7 +38,7 @@ impl Upstream {
         if self.url().scheme == Scheme::Udp {
             return self.ask_udp(question).await;
         }
-        let query = &question.to_query(DnsConnection::style(self.url().scheme));
+        let query = &question.to_query(self.1);
         let reply =
             self.0.run(|connection| async move { connection.exchange(query).await }).await?;
         if let Some(timeout) = Edns::of(&reply)?.and_then(|edns| edns.keepalive) {

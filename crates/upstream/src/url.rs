@@ -4,8 +4,9 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
-use http::Uri;
+use http::header::LOCATION;
 use http::uri::PathAndQuery;
+use http::{Response, Uri};
 use serde::{Deserialize, Deserializer};
 
 /// A server, written as `SCHEME://HOST[:PORT][/PATH]` or as a bare address for plain DNS.
@@ -92,6 +93,23 @@ impl ServerUrl {
     pub fn uri(&self, path: &str) -> Result<Uri, http::Error> {
         let scheme = if self.scheme == Scheme::Http { "http" } else { "https" };
         Uri::builder().scheme(scheme).authority(self.authority()).path_and_query(path).build()
+    }
+
+    /// Returns where a reply from this URL redirects to, if it does so properly. The same server
+    /// keeps its `address`.
+    pub fn redirected_by<B>(&self, response: &Response<B>) -> Option<Self> {
+        if !matches!(response.status().as_u16(), 301..=303 | 307 | 308) {
+            return None;
+        }
+        let location = response.headers().get(LOCATION)?.to_str().ok()?;
+        let to = ::url::Url::parse(&self.over_tcp().to_string()).ok()?.join(location).ok()?;
+        let to: Self = to[..::url::Position::AfterQuery].parse().ok()?;
+        Some(Self { address: self.address.filter(|_| self.is_same_server(&to)), ..to })
+    }
+
+    /// Returns whether the two differ at most in their paths.
+    pub fn is_same_server(&self, other: &Self) -> bool {
+        (self.scheme, &self.host, self.port) == (other.scheme, &other.host, other.port)
     }
 
     fn parse(text: &str) -> Result<Self, UrlError> {

@@ -91,6 +91,7 @@ pub(crate) struct Opt<'a> {
     pub(crate) nsid: Option<&'a [u8]>,
     pub(crate) keepalive: Option<Keepalive>,
     pub(crate) error: Option<&'a ExtendedError>,
+    pub(crate) hides_subnet: bool,
     pub(crate) pad_to_block: Option<usize>,
 }
 
@@ -114,7 +115,8 @@ impl Opt<'_> {
         let error =
             self.error.map_or(0, |error| OPTION_HEADER_LEN + 2 + error.clipped_text().len());
         let padding = self.pad_to_block.map_or(0, |_| OPTION_HEADER_LEN);
-        EMPTY_OPT_LEN + nsid + keepalive + error + padding
+        let subnet = if self.hides_subnet { OPTION_HEADER_LEN + 4 } else { 0 };
+        EMPTY_OPT_LEN + nsid + keepalive + error + subnet + padding
     }
 
     /// Appends it to the message that begins at `start` in `out`.
@@ -146,6 +148,10 @@ impl Opt<'_> {
             put(out, [EXTENDED_ERROR, 2 + text.len() as u16, error.code]);
             out.extend(text.as_bytes());
         }
+        if self.hides_subnet {
+            // The family is IPv4, and the prefix has no bits.
+            put(out, [CLIENT_SUBNET, 4, 1, 0]);
+        }
         if self.pad_to_block.is_some() {
             put(out, [PADDING, padding as u16]);
             out.resize(out.len() + padding, 0);
@@ -174,6 +180,7 @@ const DNSSEC_OK: u8 = 0x80;
 const KEEPALIVE_UNIT: Duration = Duration::from_millis(100);
 
 const NSID: u16 = 3;
+const CLIENT_SUBNET: u16 = 8;
 const KEEPALIVE: u16 = 11;
 const PADDING: u16 = 12;
 const EXTENDED_ERROR: u16 = 15;

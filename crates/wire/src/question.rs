@@ -69,6 +69,7 @@ impl Question {
             let opt = Opt {
                 dnssec_ok: self.dnssec_ok,
                 keepalive: style.keepalive.then_some(Keepalive::Request),
+                hides_subnet: style.hides_subnet,
                 pad_to_block: style.padded.then_some(QUERY_BLOCK),
                 ..Opt::default()
             };
@@ -130,11 +131,14 @@ pub struct QueryStyle {
     pub padded: bool,
     /// Asks for the server's idle timeout (RFC 7828).
     pub keepalive: bool,
+    /// Asks the server to tell nobody our subnet (RFC 7871, section 7.1.2).
+    pub hides_subnet: bool,
 }
 
 impl QueryStyle {
     /// For a resolver, in the clear or inside ODoH, which pads by itself.
-    pub const BARE: Self = Self { recursive: true, edns: true, padded: false, keepalive: false };
+    pub const BARE: Self =
+        Self { recursive: true, edns: true, padded: false, keepalive: false, hides_subnet: false };
     /// For a resolver over DoH or DoQ.
     pub const PADDED: Self = Self { padded: true, ..Self::BARE };
     /// For a resolver over DoT.

@@ -85,6 +85,7 @@ impl Query {
             _ => None,
         };
         let mut opt = Opt {
+            hides_subnet: false,
             extended_rcode: 0,
             dnssec_ok: edns.dnssec_ok,
             nsid: self.server_id.as_deref().map(str::as_bytes),

@@ -1,6 +1,7 @@
 //! Which targets may be reached.
 
 mod key_lists;
+mod redirects;
 mod target;
 
 use std::collections::HashMap;

@@ -13,10 +13,11 @@ use oblique_odoh::key_headers::{NamedKey, next_key};
 use oblique_odoh::{Protocol, Suite};
 use oblique_odoh_client::messages::key_list_request;
 use oblique_server::InFlight;
-use oblique_upstream::{Connector, Error, HttpConnection, Pool, PoolLimits};
+use oblique_upstream::{Connector, Error, HttpConnection, Pool, PoolLimits, ServerUrl};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::Targets;
 use super::key_lists::{KeyList, KeyLists};
 use crate::metrics::TargetMetrics;
 use crate::response::Refusal;
@@ -68,6 +69,10 @@ impl Target {
             is_suspect: AtomicBool::new(false),
             failure: Mutex::default(),
         })
+    }
+
+    pub(super) fn url(&self) -> &ServerUrl {
+        self.pool.connector().url()
     }
 
     pub(crate) fn uri(&self, path: PathAndQuery) -> Result<Uri, Error> {
@@ -125,9 +130,10 @@ impl Target {
         &self,
         protocol: Protocol,
         suite: Suite,
+        targets: &Targets,
     ) -> Result<KeyList, Refusal> {
         let path = protocol.key_list_path(suite);
-        self.key_lists.get(&path, self.fetch_key_list(protocol, &path)).await
+        self.key_lists.get(&path, self.fetch_key_list(protocol, &path, targets)).await
     }
 
     /// Returns the shared copy, if `key` is not the one that stubs take from it.
@@ -135,20 +141,21 @@ impl Target {
         &self,
         protocol: Protocol,
         key: &NamedKey,
+        targets: &Targets,
     ) -> Result<Option<KeyList>, Refusal> {
         let suite = key.suite.unwrap_or(Suite::MANDATORY);
         if self.key_lists.is_current(&protocol.key_list_path(suite), key) {
             return Ok(None);
         }
         // This proxy may have no copy yet, or an expired one. The box keeps a query's future small.
-        let copy = Box::pin(self.key_list(protocol, suite)).await?;
+        let copy = Box::pin(self.key_list(protocol, suite, targets)).await?;
         Ok(Some(copy).filter(|copy| !copy.choices.contains(key)))
     }
 
     /// Returns whether it has served a key list of either protocol, now or lately.
-    pub(crate) async fn has_key_list(&self) -> bool {
+    pub(crate) async fn has_key_list(&self, targets: &Targets) -> bool {
         for protocol in Protocol::ALL {
-            if self.key_list(protocol, Suite::MANDATORY).await.is_ok() {
+            if self.key_list(protocol, Suite::MANDATORY, targets).await.is_ok() {
                 return true;
             }
         }
@@ -170,8 +177,18 @@ impl Target {
         *self.failure.lock() = failure;
     }
 
-    async fn fetch_key_list(&self, protocol: Protocol, path: &str) -> Result<KeyList, Refusal> {
-        let response = self.get(protocol, path).await?;
+    async fn fetch_key_list(
+        &self,
+        protocol: Protocol,
+        path: &str,
+        targets: &Targets,
+    ) -> Result<KeyList, Refusal> {
+        let sent = self.url().uri(path).map_err(Error::from)?;
+        let request = |uri: &Uri| key_list_request(protocol, uri.clone());
+        let response = self.send(|| request(&sent), MAX_KEY_LIST).await?;
+        let response = targets
+            .follow_redirects(protocol, (self, &sent), response, request, MAX_KEY_LIST)
+            .await?;
         if response.status() != StatusCode::OK || !is_key_list(protocol, response.body()) {
             return Err(Refusal::bad_reply(
                 response.status(),
@@ -189,7 +206,7 @@ impl Target {
     }
 
     async fn get(&self, protocol: Protocol, path: &str) -> Result<Response<Bytes>, Error> {
-        let request = key_list_request(protocol, self.pool.connector().url().uri(path)?)?;
+        let request = key_list_request(protocol, self.url().uri(path)?);
         self.send(|| request.clone(), MAX_KEY_LIST).await
     }
 }

@@ -101,7 +101,7 @@ impl Settings {
         };
         Ok(Self {
             forward: (!self.forwarders.is_empty()).then(|| forwarder(&self.forwarders)),
-            rules: RuleSettings::connect(&self.rule, forwarder)?,
+            rules: RuleSettings::connect(&self.rule, |urls| Ok(forwarder(urls)))?,
             network: Arc::new(Internet::from_addresses(self.source_addresses.clone())?),
             ..self
         })

@@ -51,7 +51,7 @@ impl RuleSettings {
     /// Checks the tables. `forwarder` makes the source for a list of resolvers.
     pub fn connect(
         tables: &[Self],
-        forwarder: impl Fn(&[ServerUrl]) -> Arc<dyn Source>,
+        forwarder: impl Fn(&[ServerUrl]) -> Result<Arc<dyn Source>, Failure>,
     ) -> Result<Vec<Rule>, Failure> {
         let rule = |(number, table): (usize, &Self)| {
             let upstream = table.upstream(&forwarder).context(format_args!("rule {number}"))?;
@@ -62,13 +62,13 @@ impl RuleSettings {
 
     fn upstream(
         &self,
-        forwarder: impl Fn(&[ServerUrl]) -> Arc<dyn Source>,
+        forwarder: impl Fn(&[ServerUrl]) -> Result<Arc<dyn Source>, Failure>,
     ) -> Result<RuleUpstream, Failure> {
         if self.forward.is_empty() == self.stub.is_empty() {
             return Err(Failure::new("give either `forward` or `stub`"));
         }
         if self.stub.is_empty() {
-            return Ok(RuleUpstream::Forward(forwarder(&self.forward)));
+            return Ok(RuleUpstream::Forward(forwarder(&self.forward)?));
         }
         let address = |url: &ServerUrl| match (url.scheme, &url.host) {
             (Scheme::Udp, Host::Address(address)) => Ok(SocketAddr::new(*address, url.port)),
