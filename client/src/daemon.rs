@@ -8,13 +8,15 @@ use oblique_daemon::config::ServiceTable;
 use oblique_daemon::ctl::Reply;
 use oblique_daemon::{Common, Daemon, Environment, Flags, RestartOnly};
 use oblique_odoh::Protocol;
-use oblique_resolver::CacheHandover;
+use oblique_resolver::{CacheHandover, ResolverRules};
 use oblique_server::{Doh, Server, Transport};
 use oblique_service::config::{ConfigPath, replace_if_given, replace_unless_empty};
 use oblique_service::{Failure, Status, state_dir};
 use oblique_tls::{Certificates, TlsServer};
 use oblique_upstream::{ServerUrl, Via};
+use serde::{Deserialize, Serialize};
 
+use crate::blocking::OverrideRules;
 use crate::certificate;
 use crate::config::{self, Config, Endpoint, Role, UrlOrStamp};
 use crate::control::Command;
@@ -72,6 +74,16 @@ pub struct Args {
     flags: Flags,
 }
 
+/// What the user has ordered of the stub for a while. An open portal is left out, since the next
+/// start may be on another network.
+#[derive(Serialize, Deserialize)]
+pub struct StubRules {
+    #[serde(flatten)]
+    overrides: OverrideRules,
+    #[serde(flatten)]
+    resolver: ResolverRules,
+}
+
 impl Args {
     /// A stub has either servers or oblivious routes, so flags for one displace the config's other.
     fn apply_upstreams(&self, config: &mut Config) {
@@ -103,6 +115,7 @@ impl Daemon for Args {
     type Config = Config;
     type Prepared = Live;
     type Command = Command;
+    type Rules = StubRules;
     type Running = Arc<Stub>;
 
     fn parse_config(text: &str, path: &Path) -> Result<Config, Failure> {
@@ -201,6 +214,15 @@ impl Daemon for Args {
 
     fn is_change(command: &Command) -> bool {
         command.is_change()
+    }
+
+    fn rules(stub: &Arc<Stub>) -> StubRules {
+        StubRules { overrides: stub.overrides.rules(), resolver: stub.live().resolver.rules() }
+    }
+
+    fn restore_rules(stub: &Arc<Stub>, rules: StubRules) -> Result<(), Failure> {
+        stub.overrides.restore(rules.overrides)?;
+        Ok(stub.live().resolver.restore_rules(rules.resolver)?)
     }
 
     fn flush_command(name: &str) -> Option<Command> {

@@ -3,6 +3,22 @@ rule_files: [alerts.yml]
 tests:
   - interval: 1m
     input_series:
+      - {series: 'oblique_cut_off{instance="bad"}', values: 1x30}
+      - {series: 'oblique_cut_off{instance="good"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="ObliqueCutOff",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'oblique_root_negative_anchor{instance="bad"}', values: 1x30}
+      - {series: 'oblique_root_negative_anchor{instance="good"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="ObliqueValidationOff",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+  - interval: 1m
+    input_series:
       - {series: 'up{job="oblique-proxy",instance="bad"}', values: 0x30}
       - {series: 'up{job="oblique-proxy",instance="good"}', values: 1x30}
     promql_expr_test:

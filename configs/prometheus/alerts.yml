@@ -16,6 +16,20 @@ groups:
         annotations:
           summary: The daemon runs, but cannot do its job.
           runbook_url: docs/on-call.md#obliquenotready
+      - alert: ObliqueCutOff
+        expr: oblique_cut_off == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The target reaches no root server or forwarder.
+          runbook_url: docs/on-call.md#obliquecutoff
+      - alert: ObliqueValidationOff
+        expr: oblique_root_negative_anchor == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A negative trust anchor at the root has switched DNSSEC off for every name.
+          runbook_url: docs/on-call.md#obliquevalidationoff
       - alert: ObliqueHandshakesFailing
         expr: >-
           sum by (instance) (rate(oblique_handshake_failures_total{reason!~"closed|shed"}[5m])) > 0.05

@@ -84,6 +84,7 @@ impl<P: KeyProviders> Daemon for Args<P> {
     type Config = Config;
     type Prepared = Prepared;
     type Command = Command;
+    type Rules = ();
     type Running = Running;
 
     fn flags(&self) -> &Flags {
@@ -199,6 +200,12 @@ impl<P: KeyProviders> Daemon for Args<P> {
         match command {
             Command::Top(_) => false,
         }
+    }
+
+    fn rules(_: &Running) {}
+
+    fn restore_rules(_: &Running, (): ()) -> Result<(), Failure> {
+        Ok(())
     }
 
     fn flush_command(_: &str) -> Option<Command> {

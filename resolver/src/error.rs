@@ -18,6 +18,8 @@ pub enum SetupError {
     DuplicateZone(PathBuf),
     #[error("the rule for {0}: its zone has an upstream already")]
     DuplicateRule(Name),
+    #[error(transparent)]
+    Wildcard(#[from] Wildcard),
     #[error("[cache] min-ttl is over max-ttl")]
     TtlBounds,
     #[error("[recursion] needs ipv4 or ipv6")]
@@ -28,6 +30,18 @@ pub enum SetupError {
     RootZone { file: PathBuf, cause: RootZoneError },
     #[error("{0}; delete it to start again from the configured anchors")]
     AnchorState(oblique_service::FileError),
+}
+
+/// A name such as `*.example.com` stands where a zone should, and would match next to nothing.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}: a zone takes no wildcard; {zone} covers all the names below it", zone = .0.parent())]
+pub struct Wildcard(Name);
+
+impl Wildcard {
+    /// Fails if `zone` starts with a wildcard.
+    pub fn refuse(zone: &Name) -> Result<(), Self> {
+        if zone.wire().starts_with(b"\x01*") { Err(Self(zone.clone())) } else { Ok(()) }
+    }
 }
 
 /// Why a file cannot serve as the local root zone.

@@ -34,13 +34,13 @@ mod zones;
 pub use cache::Flush;
 pub use chase::{Action, Place, Ruling, View};
 pub use dnssec::NegativeAnchor;
-pub use error::{ControlError, RootZoneError, SetupError};
+pub use error::{ControlError, RootZoneError, SetupError, Wildcard};
 pub use lookup::{Step, StepKind};
 pub use master_file::MasterFileError;
 pub use nat64_prefix::{InvalidNat64Prefix, Nat64Prefix};
 pub use network::{Internet, IpProtocol, Network, NetworkError};
 pub use policy::MissLimit;
-pub use resolver::{CacheHandover, Resolver, ZoneCount};
+pub use resolver::{CacheHandover, Resolver, ResolverRules, WayOut, ZoneCount};
 pub use settings::{
     BlockReason, CacheSettings, DnssecSettings, PolicyZoneSettings, RecursionSettings, Rule,
     RuleSettings, RuleUpstream, Settings,

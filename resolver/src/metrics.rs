@@ -16,6 +16,7 @@ pub(crate) struct Metrics {
     pub(crate) limited_lookups: IntCounter,
     pub(crate) validations: Validations,
     pub(crate) negative_anchors: IntGauge,
+    pub(crate) root_negative_anchor: IntGauge,
     pub(crate) local_root_expiry: IntGauge,
     pub(crate) iterative_queries: IntCounter,
     pub(crate) upstream_queries: IntCounterVec,
@@ -64,6 +65,10 @@ pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
             negative_anchor: validations.with_label_values(&["negative_anchor"]),
         },
         negative_anchors: gauge("oblique_negative_trust_anchors", "Zones that are not validated."),
+        root_negative_anchor: gauge(
+            "oblique_root_negative_anchor",
+            "Whether a negative trust anchor covers every name.",
+        ),
         local_root_expiry: gauge(
             "oblique_local_root_expiry_timestamp_seconds",
             "When the local root zone expires; zero if there is none.",

@@ -7,6 +7,11 @@ pub trait Source: Send + Sync + 'static {
     fn lookup<'a>(&'a self, question: &'a Question)
     -> BoxFuture<'a, Result<Answer, ExtendedError>>;
 
+    /// Returns whether it can be reached. Any reply to `question` shows that.
+    fn probe<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, bool> {
+        Box::pin(async { self.lookup(question).await.is_ok() })
+    }
+
     /// Names each resolver that it asks, for the status. When a reload takes one of these away, the
     /// answers that may have come from it are dropped.
     fn upstreams(&self) -> Vec<UpstreamStatus> {

@@ -11,7 +11,7 @@ use oblique_credentials::{ActiveCredentials, Credentials, FleetContext, KeyProvi
 use oblique_daemon::config::ServiceTable;
 use oblique_daemon::ctl::Reply;
 use oblique_daemon::{Common, Daemon, Environment, Flags, RestartOnly};
-use oblique_resolver::CacheHandover;
+use oblique_resolver::{CacheHandover, ResolverRules};
 use oblique_resolver_ctl::Command;
 use oblique_server::{Doh, Server, Transport};
 use oblique_service::config::replace_unless_empty;
@@ -82,6 +82,7 @@ impl<P: KeyProviders> Daemon for Args<P> {
     type Config = Config;
     type Prepared = Prepared;
     type Command = Command;
+    type Rules = ResolverRules;
     type Running = Running;
 
     fn flags(&self) -> &Flags {
@@ -165,7 +166,7 @@ impl<P: KeyProviders> Daemon for Args<P> {
     ) -> Result<Running, Failure> {
         let Prepared { config, live, credentials, keys } = prepared;
         let Environment { server, shutdown, handover, .. } = environment;
-        let target = Arc::new(Target::start(live, shutdown));
+        let target = Target::start(live, shutdown);
         let current = target.clone();
         handover.register("cache", Arc::new(CacheHandover(move || current.resolver()))).await;
         if let Some(traces) = &config.traces {
@@ -229,6 +230,14 @@ impl<P: KeyProviders> Daemon for Args<P> {
 
     fn is_change(command: &Command) -> bool {
         command.is_change()
+    }
+
+    fn rules(running: &Running) -> ResolverRules {
+        running.target.resolver().rules()
+    }
+
+    fn restore_rules(running: &Running, rules: ResolverRules) -> Result<(), Failure> {
+        Ok(running.target.resolver().restore_rules(rules)?)
     }
 
     fn flush_command(name: &str) -> Option<Command> {

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use oblique_dnstap::Tap;
 use oblique_net::Networks;
-use oblique_resolver::Resolver;
+use oblique_resolver::{Resolver, WayOut};
 use oblique_server::{Asked, BoxFuture, DnsService, Tokens};
 use oblique_service::{Failure, Shutdown, Status};
 use oblique_traces as traces;
@@ -58,6 +58,7 @@ impl Live {
 pub(crate) struct Target {
     pub(crate) live: ArcSwap<Live>,
     pub(crate) discovery: OnceLock<Discovery>,
+    way_out: WayOut,
     tap: ArcSwapOption<Tap>,
     /// Whether there is a tap. It is cheaper to read, and is read for every reply.
     is_tapped: AtomicBool,
@@ -65,15 +66,19 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    pub(crate) fn start(live: Live, shutdown: &Shutdown) -> Self {
-        let target = Self {
+    pub(crate) fn start(live: Live, shutdown: &Shutdown) -> Arc<Self> {
+        let target = Arc::new(Self {
             live: ArcSwap::from_pointee(live),
             discovery: OnceLock::new(),
+            way_out: WayOut::default(),
             tap: ArcSwapOption::empty(),
             is_tapped: AtomicBool::new(false),
             shutdown: shutdown.clone(),
-        };
+        });
         target.update_tap();
+        let watched = target.clone();
+        let watching = async move { watched.way_out.keep_watching(|| watched.resolver()).await };
+        shutdown.spawn_background(watching);
         target
     }
 
@@ -90,6 +95,7 @@ impl Target {
 
     pub(crate) fn report(&self, status: &mut Status) {
         self.resolver().report(status);
+        self.way_out.report(status);
         if let Some(tap) = &*self.tap.load() {
             tap.report(status);
         }
@@ -120,7 +126,11 @@ impl DnsService for Target {
     fn answer<'a>(&'a self, question: &'a Question, _: IpAddr) -> BoxFuture<'a, Answer> {
         let resolver = self.resolver();
         let parent = traces::Parent::current().or_else(traces::Parent::sampled);
-        let resolving = async move { resolver.resolve_slowly(question, None).await };
+        let resolving = async move {
+            let answer = resolver.resolve_slowly(question, None).await;
+            self.way_out.note(&resolver, question, &answer);
+            answer
+        };
         Box::pin(traces::span(parent, "resolve", resolving))
     }
 

@@ -115,7 +115,7 @@ fn a_dead_target_failing_handshakes_and_servfails_raise_their_alerts() {
         ],
     );
 
-    // Every query of `quiet` fails, but one query is no reason to wake anybody.
+    // Every query of `quiet` fails, but one query is no rate of failures.
     let connect = |target: &Daemon| dns::dot(target.dot, &site.pki.client("dot"));
     assert_has!(connect(&quiet).ask("outside.example"), "ServFail");
     dying.kill();
@@ -134,6 +134,8 @@ fn a_dead_target_failing_handshakes_and_servfails_raise_their_alerts() {
             "proxy ObliqueTargetDown",
             "proxy ObliqueTargetsFailing",
             "failing ObliqueServfails",
+            "failing ObliqueCutOff",
+            "quiet ObliqueCutOff",
             "distrusted ObliqueHandshakesFailing",
             "healthy ObliqueConfigRefused",
         ]);

@@ -2,6 +2,7 @@
 
 mod acme;
 mod alerts;
+mod anycast;
 mod captures;
 mod clients;
 mod dnstap;

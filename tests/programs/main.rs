@@ -21,6 +21,7 @@ mod public_resolver;
 mod recursion;
 mod reference;
 mod resolver_control;
+mod rules;
 mod sealing;
 mod stored_files;
 mod stub;

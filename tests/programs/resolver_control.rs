@@ -103,7 +103,7 @@ fn a_limit_holds_on_an_open_connection_and_top_zones_shows_the_flood() {
     assert_has!(open.ask("a.quiet.example"), "Refused");
 
     assert_eq!(
-        target.ctl("limit flood.example 0"),
+        target.ctl("limit flood.example 0 --force"),
         "flood.example. is limited to 0 lookups a second for 1h\n"
     );
     let is_done = AtomicBool::new(false);
@@ -138,6 +138,26 @@ fn a_limit_holds_on_an_open_connection_and_top_zones_shows_the_flood() {
 
     target.ctl("limit remove flood.example");
     assert_eq!(open.ask("x0.flood.example"), FOUND);
+}
+
+#[test]
+fn a_target_whose_way_out_is_cut_fails_its_status_and_strict_readiness_alone() {
+    let site = Site::default();
+    let upstream = Fake::resolver();
+    let [cut, flooded] = ["", &forwarding_to(&upstream)].map(|settings| site.target(settings));
+    let readiness = |target: &Daemon, path| oblique_testkit::web::fetch(target.metrics, path);
+    assert_has!(readiness(&cut, "/readyz?strict"), "200 OK");
+    assert_has!(ask(&site, &flooded, "silent.example"), "ServFail");
+    assert_has!(ask(&site, &cut, "a.example"), "ServFail");
+
+    oblique_testkit::eventually("the cut", || cut.try_ctl("status").0 == 1);
+    assert_has!(cut.try_ctl("status").1, "PROBLEM       the way out is cut");
+    assert_has!(readiness(&cut, "/readyz?strict"), "503", "the way out is cut");
+    assert_has!(readiness(&cut, "/readyz"), "200 OK");
+    assert_eq!([cut.metric("oblique_cut_off"), cut.metric("oblique_ready")], [1.0, 1.0]);
+
+    assert!(upstream.seen().iter().any(|seen| seen.name() == "."));
+    assert_has!(readiness(&flooded, "/readyz?strict"), "200 OK");
 }
 
 #[test]

@@ -102,6 +102,33 @@ fn without_a_control_socket_the_unit_and_the_package_send_signals() {
 }
 
 #[test]
+fn a_folder_store_outside_the_state_folder_gets_a_warning_whose_cure_works() {
+    let (machine, upstream) = boot();
+    machine.site.found_fleet();
+    machine.run("cp -r /srv/site/store /srv/store; chmod 644 /srv/site/de.machine.json");
+    let keys =
+        "keys = {store = '/srv/store', machine = '/srv/site/de.machine.json', odoh = 'odoh'}";
+    let target = Unit::new(&machine, "target", &format!("{keys}\n{}", target_config(&upstream)));
+    target.systemctl("start");
+    eventually("the warning", || target.ctl("status").contains("ReadWritePaths=/srv/store"));
+    target.ctl("deny 192.0.2.0/24");
+
+    machine.run(
+        "chgrp -R oblique-secrets /srv/store; chmod 2775 /srv/store
+         mkdir /etc/systemd/system/oblique-target.service.d",
+    );
+    machine.write(
+        "/etc/systemd/system/oblique-target.service.d/override.conf",
+        "[Service]\nSupplementaryGroups=oblique-secrets\nReadWritePaths=/srv/store\n",
+    );
+    machine.run("systemctl daemon-reload");
+    target.systemctl("restart");
+    eventually("a registration", || machine.try_run("test -f /srv/store/machine.de.json").0 == 0);
+    assert!(!target.ctl("status").contains("key store"));
+    assert_has!(target.ctl("deny list"), "192.0.2.0/24");
+}
+
+#[test]
 fn the_key_process_starts_survives_a_crash_and_stops_under_its_unit() {
     let (machine, _) = boot();
     machine.site.found_fleet();

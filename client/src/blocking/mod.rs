@@ -23,7 +23,7 @@ use crate::config::{Config, ListSource};
 pub(crate) use download::HostResolver;
 use list::Contents;
 pub(crate) use list::LoadedList;
-pub(crate) use overrides::Overrides;
+pub(crate) use overrides::{OverrideRules, Overrides};
 use room::Room;
 pub(crate) use subscription::Subscription;
 

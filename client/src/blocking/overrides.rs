@@ -2,12 +2,21 @@
 
 use std::time::Duration;
 
-use oblique_service::{Rule, Rules};
+use oblique_service::{Rule, Rules, TooManyRules};
 use oblique_wire::Name;
+use serde::{Deserialize, Serialize};
 
 pub(crate) struct Overrides {
     pause: Rules<()>,
     allowed: Rules<Name>,
+}
+
+/// The same, as they are stored.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct OverrideRules {
+    pause: Vec<Rule<()>>,
+    allowed: Vec<Rule<Name>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -15,6 +24,15 @@ pub(crate) struct Overrides {
 pub(crate) struct TooManyAllowed;
 
 impl Overrides {
+    pub(crate) fn rules(&self) -> OverrideRules {
+        OverrideRules { pause: self.pause.list(), allowed: self.allowed.list() }
+    }
+
+    pub(crate) fn restore(&self, rules: OverrideRules) -> Result<(), TooManyRules> {
+        self.pause.add(rules.pause)?;
+        self.allowed.add(rules.allowed)
+    }
+
     /// Stops all blocking. A duration of zero resumes it.
     pub(crate) fn pause(&self, duration: Duration) {
         // There is one key, so there is always room.

@@ -19,6 +19,7 @@ pub(crate) use explain::{Explanation, explain, parse_name, without_dot};
 
 pub(crate) fn allow(stub: &Stub, name: &str, duration: Duration) -> Result<Reply, Failure> {
     let name = parse_name(name)?;
+    oblique_resolver::Wildcard::refuse(&name)?;
     if name.is_root() {
         return Err(Failure::new("to allow every name, use pause"));
     }

@@ -9,7 +9,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 use oblique_server::{
     Client, HttpService, Limits, Listener, Server, ServerError, Transport, parameter, text_response,
 };
-use oblique_service::{Severity, Shutdown, metrics};
+use oblique_service::{Problem, Severity, Shutdown, metrics};
 
 use crate::Daemon;
 use crate::ctl::{Command, Controller, SharedCommand, no_such_command};
@@ -39,7 +39,7 @@ impl<D: Daemon> HttpService for Admin<D> {
         match request.uri().path() {
             "/metrics" => self.metrics().await,
             "/healthz" => text_response(StatusCode::OK, "ok"),
-            "/readyz" => self.readiness().await,
+            "/readyz" => self.readiness(parameter(&request, "strict").is_some()).await,
             "/flush" => self.flush(&request, &client).await,
             _ => text_response(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
         }
@@ -56,17 +56,20 @@ impl<D: Daemon> Admin<D> {
         response
     }
 
-    async fn readiness(&self) -> Response<Bytes> {
-        let reasons = match self.0.call(Command::Shared(SharedCommand::Status)).await {
-            Ok(status) if status.is_success => return text_response(StatusCode::OK, "ready"),
-            Ok(status) => {
-                let problems = status.problems().into_iter();
-                let fatal = problems.filter(|problem| problem.severity == Severity::NotReady);
-                fatal.map(|problem| problem.message).collect::<Vec<_>>().join("\n")
-            }
-            Err(error) => error.to_string(),
+    async fn readiness(&self, is_strict: bool) -> Response<Bytes> {
+        let counts = |problem: &Problem| match problem.severity {
+            Severity::Warning => false,
+            Severity::CutOff => is_strict,
+            Severity::NotReady => true,
         };
-        text_response(StatusCode::SERVICE_UNAVAILABLE, &reasons)
+        let reasons: Vec<_> = match self.0.call(Command::Shared(SharedCommand::Status)).await {
+            Ok(status) => status.problems().into_iter().filter(counts).map(|p| p.message).collect(),
+            Err(error) => vec![error.to_string()],
+        };
+        match &reasons[..] {
+            [] => text_response(StatusCode::OK, "ready"),
+            _ => text_response(StatusCode::SERVICE_UNAVAILABLE, &reasons.join("\n")),
+        }
     }
 
     async fn flush(&self, request: &Request<Bytes>, client: &Client) -> Response<Bytes> {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use oblique_server::{Limits, Listeners, Server};
 use oblique_service::{Failure, Handover, Shutdown, Status, config, read_text};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::config::{ControlSocket, ServiceTable};
@@ -21,6 +22,8 @@ pub trait Daemon: 'static {
     type Config: DeserializeOwned + Send + 'static;
     /// The commands of `oblique ctl` that it takes, beyond those that all daemons do.
     type Command: clap::Subcommand + DeserializeOwned + Send + 'static;
+    /// What its own commands have ordered for a while: a struct whose fields are lists of rules.
+    type Rules: Serialize + DeserializeOwned;
     /// Everything loaded and checked, with nothing yet bound or written.
     type Prepared: Send + 'static;
     /// What it keeps while it runs.
@@ -71,6 +74,12 @@ pub trait Daemon: 'static {
     /// Returns whether a command changes anything. Such a command never overlaps with the start of
     /// a successor, which would miss the change.
     fn is_change(command: &Self::Command) -> bool;
+
+    /// Returns its own rules that are in force, so that they can be stored.
+    fn rules(running: &Self::Running) -> Self::Rules;
+
+    /// Puts stored rules into force, before any client is served.
+    fn restore_rules(running: &Self::Running, rules: Self::Rules) -> Result<(), Failure>;
 
     /// Returns the command that `POST /flush?name=NAME` stands for, if it has one.
     fn flush_command(name: &str) -> Option<Self::Command>;

@@ -107,7 +107,14 @@ impl<'a, D: Daemon> Driver<'a, D> {
         match action {
             Action::Execute(kind, Call { command, caller }) => {
                 self.tasks.push(Box::pin(async move {
-                    caller.answer(instance.execute(command).await);
+                    let mut outcome = instance.execute(command).await;
+                    if kind == Kind::Change
+                        && let Ok(reply) = &mut outcome
+                        && let Some(warning) = instance.store_rules().await
+                    {
+                        reply.text += &format!("\nwarning: {warning}");
+                    }
+                    caller.answer(outcome);
                     Event::Executed(kind)
                 }));
             }
@@ -168,8 +175,11 @@ impl<'a, D: Daemon> Driver<'a, D> {
             self.announce_stop(Duration::ZERO);
         }
         let closing = self.environment.shutdown.drain(self.service.drain_timeout.0);
+        let instance = self.instance;
+        // The file of a process that has been replaced is its successor's.
+        let storing = OptionFuture::from((!is_replaced).then(|| instance.store_rules()));
         self.tasks.push(Box::pin(async {
-            if !closing.await {
+            if !tokio::join!(closing, storing).0 {
                 tracing::warn!("stopped with connections still open");
             }
             Event::Closed
@@ -189,7 +199,7 @@ fn kind<D: Daemon>(command: &Command<D::Command>) -> Kind {
         Command::Shared(SharedCommand::Reload) => return Kind::Reload,
         Command::Shared(SharedCommand::Upgrade) => return Kind::Upgrade,
         Command::Shared(SharedCommand::Status) => false,
-        Command::Shared(SharedCommand::Drain { .. }) => true,
+        Command::Shared(SharedCommand::Drain { .. } | SharedCommand::StoreRules) => true,
         Command::Shared(SharedCommand::LogLevel { level }) => level.is_some(),
         Command::Shared(SharedCommand::Deny(deny)) => deny.is_change(),
         Command::Own(command) => D::is_change(command),

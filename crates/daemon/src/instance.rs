@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::ctl::{self, Command, Reply, SharedCommand};
 use crate::drain::Drain;
 use crate::life::stopping;
+use crate::rule_file::{RuleFile, Tables};
 use crate::{Daemon, LogLevel, RestartOnly, read_config};
 
 pub(crate) struct Instance<'a, D: Daemon> {
@@ -19,6 +20,7 @@ pub(crate) struct Instance<'a, D: Daemon> {
     running: D::Running,
     server: Server,
     pub(crate) drain: Drain,
+    rule_file: RuleFile,
     restart_only: RestartOnly,
     started: Instant,
     configured_level: Cell<LogLevel>,
@@ -34,6 +36,7 @@ pub(crate) struct Instance<'a, D: Daemon> {
 pub(crate) struct Orders {
     is_drained: bool,
     log_level: Option<LogLevel>,
+    pub(crate) unstored_rules: Option<Tables>,
 }
 
 impl<'a, D: Daemon> Instance<'a, D> {
@@ -42,6 +45,7 @@ impl<'a, D: Daemon> Instance<'a, D> {
         running: D::Running,
         server: Server,
         drain: Drain,
+        rule_file: RuleFile,
         restart_only: RestartOnly,
         log_level: LogLevel,
     ) -> Self {
@@ -52,6 +56,7 @@ impl<'a, D: Daemon> Instance<'a, D> {
             running,
             server,
             drain,
+            rule_file,
             restart_only,
             started: Instant::now(),
             configured_level: Cell::new(log_level),
@@ -70,17 +75,32 @@ impl<'a, D: Daemon> Instance<'a, D> {
             Command::Shared(SharedCommand::Drain { end }) => self.drain.order(!end).await,
             Command::Shared(SharedCommand::LogLevel { level }) => Ok(self.change_log_level(level)),
             Command::Shared(SharedCommand::Deny(deny)) => ctl::deny(&self.server, deny),
+            // They are stored after every change, as which this counts.
+            Command::Shared(SharedCommand::StoreRules) => Ok(Reply::new("", ())),
             Command::Own(command) => D::execute(&self.running, &self.server, command).await,
         }
     }
 
     pub(crate) fn orders(&self) -> Orders {
-        Orders { is_drained: self.drain.is_ordered(), log_level: self.ordered_level.get() }
+        Orders {
+            is_drained: self.drain.is_ordered(),
+            log_level: self.ordered_level.get(),
+            unstored_rules: self.rule_file.unstored::<D>(&self.running, &self.server),
+        }
     }
 
     pub(crate) fn take_up(&self, orders: &Orders) {
         self.drain.set(orders.is_drained);
         self.change_log_level(orders.log_level);
+    }
+
+    pub(crate) fn restore_rules(&self, unstored: Option<Tables>) {
+        self.rule_file.restore::<D>(unstored, &self.running, &self.server);
+    }
+
+    /// Returns a warning if they cannot be stored.
+    pub(crate) async fn store_rules(&self) -> Option<String> {
+        self.rule_file.store::<D>(&self.running, &self.server).await
     }
 
     pub(crate) fn note_failed_upgrade(&self, cause: Failure) {
@@ -109,9 +129,10 @@ impl<'a, D: Daemon> Instance<'a, D> {
         if let Some(cause) = &*self.failed_upgrade.borrow() {
             status.warn(format_args!("the last upgrade failed: {cause}"));
         }
+        self.rule_file.report(&mut status);
         self.drain.report(&mut status);
         READY.set(status.is_ready().into());
-        Reply { is_success: status.is_ready(), ..Reply::new(&status, status.to_json()) }
+        Reply { is_success: status.is_strictly_ready(), ..Reply::new(&status, status.to_json()) }
     }
 
     pub(crate) async fn reload(&self) -> Result<Reply, Failure> {

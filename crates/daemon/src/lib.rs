@@ -14,6 +14,7 @@ mod instance;
 mod life;
 mod lifecycle;
 mod restart_only;
+mod rule_file;
 
 pub use daemon::{Common, Daemon, Environment, read_config};
 pub use flags::{Flags, LogLevel};

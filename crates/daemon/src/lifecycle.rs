@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Instant;
 
 use oblique_server::Server;
@@ -21,6 +20,7 @@ use crate::drain::Drain;
 use crate::driver::{Driver, Signals, Terms};
 use crate::instance::Instance;
 use crate::life::{Action, Event, Life};
+use crate::rule_file::{RuleFile, keep_storing};
 use crate::{Daemon, Environment, RestartOnly, admin, read_config};
 
 /// Runs a daemon until it is told to stop.
@@ -116,7 +116,6 @@ async fn start<'a, D: Daemon>(
     let shutdown = Shutdown::unopened();
     let server = Server::new(&common.limits, service.connection_log.as_deref(), &shutdown)?;
     let handover = predecessor.map(Predecessor::handover).cloned().unwrap_or_default();
-    handover.register("deny-list", Arc::new(server.clone())).await;
     let (controller, calls) = ctl::channel();
     let environment = Environment { server, shutdown, handover, controller };
     if let Ok(folder) = state_dir(common.state_dir.as_deref()) {
@@ -126,8 +125,15 @@ async fn start<'a, D: Daemon>(
     let Environment { server, shutdown, controller, .. } = &environment;
     let place = ctl::Place { role: D::ROLE, state_dir: common.state_dir.as_deref() };
     let drain = Drain::resume(server, place);
-    let instance =
-        Instance::new(daemon, running, server.clone(), drain, restart_only, service.log_level);
+    let instance = Instance::new(
+        daemon,
+        running,
+        server.clone(),
+        drain,
+        RuleFile::new(place),
+        restart_only,
+        service.log_level,
+    );
 
     let socket = ctl::Socket::open(&service.control_socket, place, predecessor.is_some())?;
     // The admin port opens last, so that an answer from it means that every listener is up.
@@ -137,10 +143,12 @@ async fn start<'a, D: Daemon>(
     // Nothing may fail after this, since it takes the control socket's name from a predecessor.
     let socket_file =
         socket.map(|socket| socket.serve::<D>(controller.clone(), shutdown)).transpose()?;
-    let terms = match predecessor {
+    let mut terms = match predecessor {
         Some(predecessor) => take_over(predecessor, &instance, server).await?,
         None => Terms::default(),
     };
+    instance.restore_rules(terms.orders.unstored_rules.take());
+    shutdown.spawn_background(keep_storing(controller.clone()));
     Ok(Started { instance, environment, calls, socket_file, terms })
 }
 

@@ -1,10 +1,11 @@
 //! Carries the commands out, and words their replies.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use oblique_daemon::ctl::{Removed, Reply, Sample, top_clients};
 use oblique_resolver::{
-    ControlError, MissLimit, NegativeAnchor, Resolver, Step, StepKind, View, ZoneCount,
+    ControlError, MissLimit, NegativeAnchor, Resolver, Step, StepKind, View, Wildcard, ZoneCount,
 };
 use oblique_server::Server;
 use oblique_service::{Context, Failure, Span, unix_time};
@@ -72,6 +73,7 @@ async fn trace(
 
 fn flush(resolver: &Resolver, flush: &Flush) -> Result<Reply, Failure> {
     let name = flush.name.trim().parse()?;
+    Wildcard::refuse(&name).map_err(|error| Failure::new(format_args!("{error}, with --zone")))?;
     let removed = resolver.flush(&oblique_resolver::Flush {
         name,
         subtree: flush.zone,
@@ -83,7 +85,11 @@ fn flush(resolver: &Resolver, flush: &Flush) -> Result<Reply, Failure> {
 
 fn nta(resolver: &Resolver, nta: Nta) -> Result<Reply, Failure> {
     match nta {
-        Nta::Add { zone, duration } => {
+        Nta::Add { zone, duration, force } => {
+            Wildcard::refuse(&zone)?;
+            if zone.is_root() && !force {
+                return Err(needs_force("that switches DNSSEC off for every name"));
+            }
             resolver.add_negative_anchor(&zone, duration.0).context(&zone)?;
             let json = AnchorEntry { zone: &zone, expires: expires(Some(duration.0)) };
             Ok(Reply::new(format_args!("{zone} is not validated for {duration}"), json))
@@ -108,6 +114,15 @@ fn limit(resolver: &Resolver, limit: Limit) -> Result<Reply, Failure> {
             removed(&zone, resolver.remove_miss_limit(&zone))
         }
         (None, Some((zone, rate))) => {
+            Wildcard::refuse(&zone)?;
+            if rate == 0 && !limit.force {
+                return Err(needs_force(format_args!(
+                    "a rate of 0 refuses every lookup, and `limit remove {zone}` lifts a limit"
+                )));
+            }
+            if zone.is_root() && !limit.force {
+                return Err(needs_force("that limits the lookups in every zone together"));
+            }
             let duration = limit.duration;
             resolver.limit_misses(&zone, rate, duration.0).context(&zone)?;
             let json = LimitEntry { zone: &zone, rate, expires: expires(Some(duration.0)) };
@@ -151,6 +166,10 @@ async fn top_zones(resolver: &Resolver, sample: Sample) -> Result<Reply, Failure
         );
     }
     Ok(Reply::new(text, TopZones { seconds: duration.as_secs_f64(), queries, zones }))
+}
+
+fn needs_force(harm: impl Display) -> Failure {
+    Failure::new(format_args!("{harm}; add --force if you mean it"))
 }
 
 fn removed(zone: &Name, outcome: Result<(), ControlError>) -> Result<Reply, Failure> {

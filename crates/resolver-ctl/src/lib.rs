@@ -88,6 +88,10 @@ pub enum Nta {
         /// For how long, up to a week
         #[arg(long = "for", value_name = "DURATION", default_value = "1h")]
         duration: Span,
+        /// Allow the root as the zone, which stops all validation
+        #[arg(long)]
+        #[serde(default)]
+        force: bool,
     },
     /// Show the zones that are not validated
     List,
@@ -111,6 +115,10 @@ pub struct Limit {
     /// For how long, up to a week
     #[arg(long = "for", value_name = "DURATION", default_value = "1h")]
     pub duration: Span,
+    /// Allow a rate of 0, which refuses every lookup, or the root as the zone
+    #[arg(long)]
+    #[serde(default)]
+    pub force: bool,
     /// What to do in place of setting a limit.
     #[command(subcommand)]
     pub action: Option<LimitAction>,

@@ -11,7 +11,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use ipnet::IpNet;
 use oblique_service::sockets::{self, ListenError};
-use oblique_service::{FileError, Shutdown, Status, Transferable, unix_time};
+use oblique_service::{FileError, Shutdown, Status, unix_time};
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -221,17 +221,6 @@ impl Server {
             () = maintaining => {}
             () = shutdown.begun() => registry.notify_all(),
         }
-    }
-}
-
-/// A restart keeps the networks that the operator has denied, so that it lets no flood back in.
-impl Transferable for Server {
-    fn export(&self, output: &mut dyn io::Write) -> io::Result<()> {
-        self.deny_list().export(output)
-    }
-
-    fn import(&self, input: &mut dyn io::Read) -> io::Result<()> {
-        self.deny_list().import(input)
     }
 }
 

@@ -31,6 +31,9 @@ pub struct Problem {
 pub enum Severity {
     /// The daemon still does its job, or another machine would do no better.
     Warning,
+    /// The daemon gives only what it has at hand. Another machine may do better, or may not, so
+    /// `/readyz` gives 503 only to those who ask strictly.
+    CutOff,
     /// The daemon cannot do its job, and `/readyz` gives 503.
     NotReady,
 }
@@ -56,6 +59,11 @@ impl Status {
         self.problems.push(Problem { severity: Severity::Warning, message: message.to_string() });
     }
 
+    /// Reports that the daemon cannot reach those on whom it relies.
+    pub fn cut_off(&mut self, message: impl Display) {
+        self.problems.push(Problem { severity: Severity::CutOff, message: message.to_string() });
+    }
+
     /// Reports why the daemon cannot do its job.
     pub fn not_ready(&mut self, message: impl Display) {
         self.problems.push(Problem { severity: Severity::NotReady, message: message.to_string() });
@@ -70,6 +78,11 @@ impl Status {
     /// Returns whether the daemon can do its job.
     pub fn is_ready(&self) -> bool {
         self.reasons_not_ready().next().is_none()
+    }
+
+    /// Returns whether it is ready, and not cut off.
+    pub fn is_strictly_ready(&self) -> bool {
+        self.problems.iter().all(|problem| problem.severity == Severity::Warning)
     }
 
     /// Returns every field, with `ready` and `problems`.

@@ -19,6 +19,8 @@ impl Agent {
         self.report_membership(&state, status);
         if !self.vault.is_up() {
             status.warn("the key process is down");
+        } else if let Some(failure) = &*self.write_failure.lock() {
+            status.warn(failure);
         }
         if let Some(error) = self.ticket_policy_error(&state) {
             status.warn(format_args!("session tickets are not shared, because {error}"));

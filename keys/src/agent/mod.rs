@@ -57,6 +57,8 @@ pub struct Agent {
     store: Store,
     /// The store's records as last read, unverified, or else why the store cannot be read.
     snapshot: watch::Sender<Result<Arc<Records>, String>>,
+    /// Why the last write to the store failed, unless one has worked since.
+    write_failure: Mutex<Option<String>>,
     state: ArcSwap<State>,
     peers: Peers,
     /// Answers ODoH queries. A proxy has none.
@@ -101,6 +103,7 @@ impl Agent {
             vault,
             store: Store::new(&settings.store)?,
             snapshot: watch::Sender::new(Err("it has not been read yet".into())),
+            write_failure: Mutex::default(),
             state: ArcSwap::default(),
             peers: Peers::new(identity.certificate()?),
             identity,

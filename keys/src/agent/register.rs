@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use oblique_credentials::StoreSettings;
 use oblique_service::Throttle;
 use tokio::time::{Instant, sleep};
 
@@ -27,13 +28,29 @@ impl Agent {
         let warning = Throttle::new();
         let mut last_report = None;
         loop {
-            if let Err(error) = self.write_what_is_due(&mut last_report).await
-                && warning.is_due()
-            {
-                tracing::warn!(%error, "cannot write to the key store");
+            let outcome = self.write_what_is_due(&mut last_report).await;
+            let failure = outcome.err().map(|error| self.explain_write_failure(&error));
+            if let Some(failure) = failure.as_ref().filter(|_| warning.is_due()) {
+                tracing::warn!("{failure}");
             }
+            *self.write_failure.lock() = failure;
             sleep(WRITE_PERIOD).await;
         }
+    }
+
+    fn explain_write_failure(&self, error: &AgentError) -> String {
+        let text =
+            format!("cannot write to the key store, so this machine rotates no key: {error}");
+        let (StoreSettings::Folder(folder), AgentError::Store(_)) = (&self.settings.store, error)
+        else {
+            return text;
+        };
+        format!(
+            "{text}; the daemon must be able to write the folder. Under systemd, give the folder \
+             to a group with mode 2775, and add SupplementaryGroups=GROUP and ReadWritePaths={} \
+             to the unit",
+            folder.display()
+        )
     }
 
     async fn write_what_is_due(

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use oblique_service::Rules;
 use oblique_wire::{Name, RecordType};
-use serde::{Deserialize, Serialize};
 
 use super::entry_points::EntryPoints;
 use super::keys::{DIGEST_SHA256, Dnskey, Ds, RSA_SHA256, is_supported};
@@ -39,7 +38,7 @@ pub(crate) enum Coverage<'a> {
 }
 
 /// A zone that is not validated, as it is listed.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct NegativeAnchor {
     /// It covers this name and all below it.
     pub zone: Name,

@@ -5,7 +5,6 @@ use oblique_net::Bucket;
 use oblique_service::{Rule, Rules};
 use oblique_wire::Name;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::error::{ControlError, MAX_TEMPORARY};
@@ -21,7 +20,7 @@ pub(crate) struct MissLimits {
 }
 
 /// A zone's limit, as it is listed.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct MissLimit {
     /// It covers this name and all below it.
     pub zone: Name,
@@ -64,6 +63,11 @@ impl MissLimits {
             false if self.configured.contains_key(zone) => Err(ControlError::Configured),
             false => Err(ControlError::NotListed),
         }
+    }
+
+    /// The limits that the operator has added.
+    pub(crate) fn rules(&self) -> Vec<Rule<Name, u32>> {
+        self.temporary.list()
     }
 
     /// The limits that are in force.

@@ -19,6 +19,7 @@ mod local_root;
 mod minimise;
 mod pending;
 mod priming;
+mod probe;
 mod recursor;
 mod saved;
 mod selection;

@@ -6,6 +6,8 @@ use std::time::Duration;
 use oblique_service::{Rule, Span};
 use oblique_wire::{Answer, Name, Question};
 
+use serde::{Deserialize, Serialize};
+
 use super::front::{Resolver, answer_by};
 use super::top_zones::ZoneCount;
 use crate::cache::Flush;
@@ -14,6 +16,14 @@ use crate::dnssec::{Anchors, NegativeAnchor};
 use crate::error::ControlError;
 use crate::lookup::{Context, Step, StepKind};
 use crate::policy::MissLimit;
+
+/// What the operator has ordered of a resolver for a while.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ResolverRules {
+    negative_anchors: Vec<Rule<Name>>,
+    limits: Vec<Rule<Name, u32>>,
+}
 
 impl Resolver {
     /// Looks `question` up with empty caches, and returns each step. The real caches are neither
@@ -94,7 +104,22 @@ impl Resolver {
         self.0.sampler.sample(duration).await
     }
 
-    pub(super) fn start_negative_anchor(&self, rule: Rule<Name>) -> Result<(), ControlError> {
+    /// Returns the operator's rules that are in force.
+    pub fn rules(&self) -> ResolverRules {
+        ResolverRules {
+            negative_anchors: self.anchors().temporary.list(),
+            limits: self.0.engine.fetcher.limits.rules(),
+        }
+    }
+
+    /// Takes up another resolver's rules. A negative anchor that has ended meanwhile flushes its
+    /// zone, since that resolver's cache may have come too.
+    pub fn restore_rules(&self, rules: ResolverRules) -> Result<(), ControlError> {
+        rules.negative_anchors.into_iter().try_for_each(|rule| self.start_negative_anchor(rule))?;
+        rules.limits.into_iter().try_for_each(|rule| self.0.engine.fetcher.limits.add(rule))
+    }
+
+    fn start_negative_anchor(&self, rule: Rule<Name>) -> Result<(), ControlError> {
         self.anchors().temporary.add([rule.clone()]).map_err(|_| ControlError::TooMany)?;
         let Rule { key: zone, end: Some(end), .. } = rule else { return Ok(()) };
         let resolver = Arc::downgrade(&self.0);

@@ -1,13 +1,12 @@
 //! Keeps the caches warm when one resolver replaces another, in a reload or in a new process.
 //!
-//! Answers, delegations, keys, what is known of servers, and the operator's temporary settings are
-//! passed on. Links and proofs are not. They are reused for only a few minutes, and a stale link
-//! can be read out of an answer.
+//! Answers, delegations, keys and what is known of servers are passed on. Links and proofs are not.
+//! They are reused for only a few minutes, and a stale link can be read out of an answer.
 
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::sync::Arc;
 
-use oblique_service::{Rule, Transferable};
+use oblique_service::Transferable;
 use oblique_wire::{Answer, Question};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -15,8 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::basis::{Basis, Change};
 use super::front::Resolver;
 use crate::cache::SavedAnswer;
-use crate::dnssec::{NegativeAnchor, SavedTrust};
-use crate::policy::MissLimit;
+use crate::dnssec::SavedTrust;
 use crate::recursion::SavedServers;
 
 /// Hands the state of a daemon's current resolver to the process that replaces it.
@@ -29,8 +27,6 @@ pub struct CacheHandover<F>(pub F);
 struct SavedState {
     servers: SavedServers,
     trust: Vec<SavedTrust>,
-    negative_anchors: Vec<NegativeAnchor>,
-    limits: Vec<MissLimit>,
 }
 
 impl Resolver {
@@ -46,16 +42,13 @@ impl Resolver {
             inner.cache.inherit(&old.0.cache, (!change.is_empty()).then_some(&is_wrong));
         }
         self.learn(old.state(), &Change::new(&old.0.basis, &self.0.basis, &self.0.engine));
+        // These cannot be too many, since they fitted the old resolver.
+        let _ = self.restore_rules(old.rules());
     }
 
     fn state(&self) -> SavedState {
         let fetcher = &self.0.engine.fetcher;
-        SavedState {
-            servers: fetcher.upstreams.recursor.save(),
-            trust: fetcher.validator.save(),
-            negative_anchors: self.negative_anchors(),
-            limits: self.miss_limits(),
-        }
+        SavedState { servers: fetcher.upstreams.recursor.save(), trust: fetcher.validator.save() }
     }
 
     fn learn(&self, state: SavedState, change: &Change<'_>) {
@@ -63,13 +56,6 @@ impl Resolver {
         fetcher.upstreams.recursor.restore(state.servers, |name| change.reroutes(name));
         for trust in state.trust.into_iter().filter(|trust| !change.affects(&trust.zone)) {
             fetcher.validator.restore(trust);
-        }
-        // These cannot be too many, since they fitted the old resolver.
-        for NegativeAnchor { zone, time_left } in state.negative_anchors {
-            let _ = time_left.map(|left| self.start_negative_anchor(Rule::lasting(zone, (), left)));
-        }
-        for MissLimit { zone, per_second, time_left } in state.limits {
-            let _ = time_left.map(|left| fetcher.limits.add(Rule::lasting(zone, per_second, left)));
         }
     }
 }
@@ -135,5 +121,5 @@ fn read_frame<T: DeserializeOwned>(input: &mut impl Read) -> io::Result<T> {
 }
 
 /// Raise it with any change to what is serialised. A process that reads another version starts cold.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const BATCH: usize = 1024;

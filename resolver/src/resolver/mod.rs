@@ -10,7 +10,10 @@ mod handover;
 mod setup;
 mod status;
 mod top_zones;
+mod way_out;
 
+pub use control::ResolverRules;
 pub use front::Resolver;
 pub use handover::CacheHandover;
 pub use top_zones::ZoneCount;
+pub use way_out::WayOut;

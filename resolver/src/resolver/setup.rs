@@ -8,7 +8,7 @@ use oblique_wire::{Name, Question, RecordType};
 use crate::cache::{AnswerCache, LinkCache};
 use crate::chase::Engine;
 use crate::dnssec::{Anchors, RuleZones, Validator, load_root_zone};
-use crate::error::SetupError;
+use crate::error::{SetupError, Wildcard};
 use crate::fetch::{Fetcher, InFlight};
 use crate::policy::{Dns64, MissLimits, PolicyZones, RebindingFilter};
 use crate::recursion::{Recursor, root_servers};
@@ -24,6 +24,11 @@ pub(super) fn answer_cache(settings: &Settings) -> Result<AnswerCache, SetupErro
 }
 
 pub(super) fn engine(settings: &Settings) -> Result<Engine, SetupError> {
+    let ruled = settings.rules.iter().map(|rule| &rule.zone);
+    let limited = settings.cache.miss_limits.iter().map(|(zone, _)| zone);
+    let listed =
+        [&settings.dnssec.negative_anchors, &settings.private_zones, &settings.recurse_special];
+    ruled.chain(limited).chain(listed.into_iter().flatten()).try_for_each(Wildcard::refuse)?;
     let special = match settings.forward {
         Some(_) => zones::always_local()?,
         None => zones::never_recursed(&settings.recurse_special)?,

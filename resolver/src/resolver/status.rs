@@ -97,6 +97,11 @@ impl Resolver {
             DnssecEntry { validating: anchors.validates, negative_anchors: negative },
         );
         METRICS.negative_anchors.set(negative as i64);
+        let is_off = anchors.negative_anchors().iter().any(|anchor| anchor.zone.is_root());
+        METRICS.root_negative_anchor.set(is_off.into());
+        if is_off {
+            status.warn("no name is validated, because the root has a negative trust anchor");
+        }
         for anchor in anchors.trust_anchors().filter(|_| anchors.validates) {
             anchor.report(status);
         }

@@ -91,6 +91,11 @@ impl Source for Forwarder {
         Box::pin(self.ask(question))
     }
 
+    fn probe<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, bool> {
+        let probes: FuturesUnordered<_> = self.0.iter().map(|one| one.probe(question)).collect();
+        Box::pin(probes.any(std::future::ready))
+    }
+
     fn upstreams(&self) -> Vec<UpstreamStatus> {
         let status = |member: &Member| {
             let failure =
@@ -137,6 +142,14 @@ impl Member {
                 Err(ExtendedError::new(ExtendedError::NETWORK_ERROR, text))
             }
         }
+    }
+
+    /// Clients can fill the pool, so this has a connection of its own. They can use the sockets up
+    /// too, and that says nothing of the upstream.
+    async fn probe(&self, question: &Question) -> bool {
+        let connector = self.upstream.pool().connector().sibling();
+        let outcome = Upstream::new(connector, PoolLimits::default()).ask(question).await;
+        matches!(outcome, Ok(_) | Err(Error::Exhausted(_)))
     }
 
     /// When its demotion ends, if it is demoted now.

@@ -15,5 +15,6 @@ mod policy;
 mod recursion;
 mod reload;
 mod validation;
+mod way_out;
 mod world;
 mod worlds;

@@ -218,8 +218,11 @@ fn overridden<'a>(defaults: &'a str, settings: &'a str) -> Vec<&'a str> {
 impl Daemon {
     fn launch(name: &str, config: &Path, metrics: SocketAddr) -> Process {
         let token_config = config.with_file_name("softhsm2.conf");
+        let mut command = program(name);
+        // Daemons that shared the user's state folder would share their rules.
+        command.env("XDG_STATE_HOME", config.with_extension("state"));
         Process::listening(
-            program(name).arg("--config").arg(config).env("SOFTHSM2_CONF", token_config),
+            command.arg("--config").arg(config).env("SOFTHSM2_CONF", token_config),
             &config.with_extension("log"),
             metrics,
         )

@@ -69,6 +69,21 @@ fn a_store_that_is_down_is_only_a_warning() {
 }
 
 #[test]
+fn a_folder_store_that_cannot_be_written_is_a_warning_that_names_the_cure() {
+    let site = fleet();
+    // A folder in the place of the machine's registration stops even root.
+    let registration = site.path("store/machine.de.json");
+    std::fs::create_dir(&registration).unwrap();
+    let target = site.fleet_target("de", "");
+    eventually("a warning", || target.ctl("status").contains("cannot write to the key store"));
+    let cure = format!("ReadWritePaths={}", site.path("store").display());
+    assert_has!(target.ctl("status"), cure, "ready         yes");
+
+    std::fs::remove_dir(registration).unwrap();
+    eventually("no warning", || !target.ctl("status").contains("WARNING"));
+}
+
+#[test]
 fn a_machine_is_not_ready_without_its_key_process_or_its_certificates_key() {
     let site = fleet();
     let key_process = site.key_process("de");

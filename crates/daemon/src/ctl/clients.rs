@@ -12,6 +12,9 @@ use super::command::{Deny, DenyAction, Removed, Reply, Sample};
 pub(crate) fn deny(server: &Server, deny: Deny) -> Result<Reply, Failure> {
     match (deny.action, deny.prefix) {
         (Some(DenyAction::Remove { prefix }), _) => remove(server.deny_list(), prefix.trunc()),
+        (None, Some(prefix)) if is_wide(prefix) && !deny.force => Err(Failure::new(format_args!(
+            "{prefix} is a large part of the Internet; add --force if you mean it"
+        ))),
         (None, Some(prefix)) => add(server, prefix.trunc(), deny.duration),
         (Some(DenyAction::List), _) | (None, None) => Ok(list(server.deny_list())),
     }
@@ -46,6 +49,10 @@ pub async fn top_clients(server: &Server, sample: Sample) -> Result<Reply, Failu
         );
     }
     Ok(Reply::new(text, TopClients { seconds: duration.as_secs_f64(), queries, clients }))
+}
+
+fn is_wide(prefix: IpNet) -> bool {
+    prefix.prefix_len() < if prefix.addr().is_ipv4() { 8 } else { 16 }
 }
 
 fn add(server: &Server, prefix: IpNet, duration: Span) -> Result<Reply, Failure> {

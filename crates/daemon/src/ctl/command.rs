@@ -24,7 +24,7 @@ pub(crate) enum Command<Own: clap::Subcommand> {
 #[derive(Clone, Debug, clap::Subcommand, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum SharedCommand {
-    /// Show the daemon's state and anything that is wrong; exit with 1 if it is not ready
+    /// Show the daemon's state and anything that is wrong; exit with 1 if it is not ready or is cut off
     Status,
     /// Read the config and its files again, and report the error if there is one
     Reload,
@@ -43,6 +43,9 @@ pub(crate) enum SharedCommand {
     },
     /// Refuse a network for a while, on every transport and on open connections too
     Deny(Deny),
+    /// The daemon gives itself this one.
+    #[command(skip)]
+    StoreRules,
 }
 
 /// The arguments of `deny`.
@@ -55,6 +58,10 @@ pub(crate) struct Deny {
     /// For how long
     #[arg(long = "for", value_name = "DURATION", default_value = "1h")]
     pub(super) duration: Span,
+    /// Deny a network that is wider than a /8, or in IPv6 a /16
+    #[arg(long)]
+    #[serde(default)]
+    pub(super) force: bool,
     /// What to do in place of adding a network.
     #[command(subcommand)]
     pub(super) action: Option<DenyAction>,

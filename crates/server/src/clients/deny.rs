@@ -1,14 +1,13 @@
 //! The networks that get no service: those in the config, and those that the operator adds.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read, Write};
 use std::net::IpAddr;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use ipnet::IpNet;
 use oblique_net::Networks;
-use oblique_service::{Deadline, Rule, Rules, Transferable, unix_time};
+use oblique_service::{Deadline, Rule, Rules, TooManyRules, unix_time};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -52,6 +51,16 @@ impl DenyList {
         self.change(|_| self.temporary.remove(&prefix.trunc()))
     }
 
+    /// Returns the rules that were added at run time, so that they can be stored.
+    pub fn rules(&self) -> Vec<Rule<IpNet>> {
+        self.temporary.list()
+    }
+
+    /// Puts stored rules into force.
+    pub fn restore(&self, rules: Vec<Rule<IpNet>>) -> Result<(), TooManyRules> {
+        self.change(|_| self.temporary.add(rules))
+    }
+
     /// Denies a network until `expires`, and returns whether there was room for it.
     pub(crate) fn add(&self, prefix: IpNet, expires: u64) -> bool {
         self.change(|_| self.temporary.add([rule(prefix, Some(expires))]).is_ok())
@@ -87,18 +96,6 @@ impl DenyList {
         merged.sort_unstable_by_key(IpNet::network);
         self.merged.store(merged.into());
         outcome
-    }
-}
-
-impl Transferable for DenyList {
-    fn export(&self, output: &mut dyn Write) -> io::Result<()> {
-        output.write_all(&serde_json::to_vec(&self.temporary())?)
-    }
-
-    fn import(&self, input: &mut dyn Read) -> io::Result<()> {
-        let temporary: BTreeMap<_, _> = serde_json::from_reader(io::BufReader::new(input))?;
-        let rules = temporary.into_iter().map(|(prefix, expires)| rule(prefix, expires));
-        self.change(|_| self.temporary.add(rules)).map_err(io::Error::other)
     }
 }
 
