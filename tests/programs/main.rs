@@ -31,6 +31,7 @@ mod stub_downgrade;
 mod stub_home;
 mod stub_imports;
 mod stub_keys;
+mod stub_links;
 mod stub_local;
 mod stub_marks;
 mod stub_page;

@@ -216,6 +216,3 @@ fn a_dnscrypt_proxy_config_works_and_what_is_not_honoured_is_named() {
     assert_eq!(status, 1);
     assert_has!(error, "DNSCrypt relays");
 }
-
-#[path = "stub_links.rs"]
-mod links;

@@ -280,7 +280,7 @@ fn one_name_has_at_most_128_rules_and_repeats_crowd_no_other_rule_out() {
 fn a_list_keeps_to_the_memory_that_it_is_given() {
     for line in ["n#.test", "10.0.0.1 n#.test", "||a.test^$denyallow=n#.test", "n#.test$badfilter"]
     {
-        let mut builder = ListBuilder::new(Purpose::Block, 0).within(10_000);
+        let mut builder = ListBuilder::new(Purpose::Rewrite, 0).within(10_000);
         let added = (1..1000)
             .map(|number| builder.add_line(number, &line.replace('#', &number.to_string())));
         assert_eq!(added.collect::<Vec<_>>().pop(), Some(Err(SkipReason::TooLarge)), "{line}");
