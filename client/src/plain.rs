@@ -106,11 +106,13 @@ fn choose_servers(
     match reason {
         Reason::Bypass | Reason::Fallback if named.is_empty() => system(),
         Reason::Bypass | Reason::Fallback => named.to_vec(),
-        Reason::Private | Reason::Portal if !nearby(named).is_empty() => nearby(named),
+        Reason::Private if !nearby(named).is_empty() => nearby(named),
         // A public resolver knows no private name, and must not learn any.
         Reason::Private => nearby(&system()),
-        // A portal's own names are known only to the resolver that it hands out.
-        Reason::Portal => [&system(), named].concat(),
+        // A portal's own names are known only to the resolver that it hands out. A forwarder on
+        // this machine asks that one, but a `bootstrap` at home or on the Internet does not.
+        Reason::Portal if named.iter().any(|server| server.ip().is_loopback()) => named.to_vec(),
+        Reason::Portal => Some(system()).filter(|own| !own.is_empty()).unwrap_or(named.to_vec()),
     }
 }
 
@@ -248,7 +250,7 @@ mod tests {
         assert_eq!(choose_servers(Reason::Private, &[public], || vec![public, router]), [router]);
         assert_eq!(choose_servers(Reason::Private, &[public, router], Vec::new), [router]);
         assert_eq!(choose_servers(Reason::Private, &[], || vec![public]), []);
-        assert_eq!(choose_servers(Reason::Portal, &[public], || vec![router]), [router, public]);
+        assert_eq!(choose_servers(Reason::Portal, &[public], || vec![router]), [router]);
         assert_eq!(choose_servers(Reason::Fallback, &[public], || vec![router]), [public]);
     }
 }

@@ -46,7 +46,9 @@ impl FromStr for Authority {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let url = ServerUrl::from_authority(Scheme::Https, text);
-        url.map(Self).map_err(|cause| format!("expected HOST[:PORT], and {cause}"))
+        // A client must not choose among this machine's interfaces.
+        url.map(|url| Self(ServerUrl { interface: None, ..url }))
+            .map_err(|cause| format!("expected HOST[:PORT], and {cause}"))
     }
 }
 

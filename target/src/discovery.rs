@@ -42,7 +42,8 @@ impl Discovery {
         ] {
             let Some(port) = listener.port() else { continue };
             let path = if scheme.is_http() { config.query_path()? } else { String::new() };
-            let url = ServerUrl { scheme, host: host.clone(), port, path, address };
+            let url =
+                ServerUrl { scheme, host: host.clone(), port, path, address, interface: None };
             listeners.push(Listener { url, alpn });
         }
         let addresses = config.addresses.iter().copied().take(MAX_HINTS).collect();

@@ -1,5 +1,7 @@
 //! The stub under browsers, the C library and dnsmasq, with signed lists and signed keys.
 
+mod roaming;
+
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 

@@ -115,10 +115,11 @@ fn the_page_works_by_keyboard_on_a_phone_and_loads_nothing_from_elsewhere() {
     assert_eq!(browser.evaluate("document.documentElement.scrollWidth"), 320);
     let loaded =
         browser.evaluate("performance.getEntriesByType('resource').map(entry => entry.name)");
-    assert_eq!(loaded, json!([format!("http://{page}/style.css")]));
+    let is_own = |url: &Value| url.as_str().unwrap().starts_with(&format!("http://{page}/"));
+    assert!(loaded[0].is_string() && loaded.as_array().unwrap().iter().all(is_own), "{loaded}");
 
     for (button, shown, answer) in [
-        ("Allow for 10 minutes", "Allowed for now", "NoError"),
+        ("Allow it and the names below it for 10 minutes", "Allowed for now", "NoError"),
         ("Block again", "Why is this blocked?", "NXDomain"),
         ("Pause blocking for 5 minutes", "Blocking is paused", "NoError"),
         ("Resume blocking", "Pause blocking", "NXDomain"),
@@ -137,6 +138,16 @@ fn the_page_works_by_keyboard_on_a_phone_and_loads_nothing_from_elsewhere() {
     browser.press(&ENTER.to_string());
     browser.wait_for("DNS is down");
     assert_has!(stub.log(), "captive portal");
+
+    // The page follows by itself, and keeps what is being typed.
+    browser.tab_to("Name or web address");
+    browser.press("half");
+    proxy.start_again();
+    eventually("an answer", || ask(stub.address, "www.z.test").starts_with("NoError"));
+    browser.wait_for("DNS works");
+    assert_eq!(browser.evaluate("document.activeElement.value"), "half");
+    drop(stub);
+    browser.wait_for("The stub does not answer");
 }
 
 #[test]

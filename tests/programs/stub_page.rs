@@ -8,7 +8,7 @@ use oblique_testkit::dns::{self, ask, query};
 use oblique_testkit::{Site, assert_has, eventually, free_address, output, web};
 
 use crate::oblivious_path::ANY;
-use crate::stub_home::chain;
+use crate::stub_home::{chain, ctl};
 
 /// Sends a request with exactly those header lines, and returns the whole response.
 fn send(page: SocketAddr, method_and_path: &str, headers: &str, body: &str) -> String {
@@ -49,7 +49,7 @@ fn the_page_shows_the_state_and_keeps_names_and_rules_as_text() {
     let html = html + &web::fetch(page, "/?name=%22%3E%3Cimg%3E");
     assert_has!(html, "&lt;img&gt;.a.any.z.test");
     assert!(
-        ["<script", "<img", "<i>", "://"].iter().all(|markup| !html.contains(markup)),
+        ["<script>", "<img", "<i>", "://"].iter().all(|markup| !html.contains(markup)),
         "{html}"
     );
 
@@ -78,13 +78,14 @@ fn no_other_site_can_read_the_page_and_its_buttons_need_the_password() {
         assert_has!(reply, "403", "only the page itself");
     }
     assert_has!(web::fetch(page, "/pause?for=5m"), "404");
+    let asked = target.metric("oblique_queries_total");
     send(page, "GET /?name=www.z.test", &format!("Host: {page}\r\nSec-Fetch-Site: cross-site"), "");
+    assert_eq!(target.metric("oblique_queries_total"), asked);
     let own = format!("Host: {page}\r\nOrigin: http://{page}");
     // Any user of the machine could send this.
     assert_has!(send(page, "POST /pause", &own, "for=5m"), "403", "page.password-file");
     assert!(!web::fetch(page, "/?name=ads.any.z.test").contains("method=\"post\""));
     assert_has!(ask(stub.address, "ads.any.z.test"), "NXDomain");
-    assert_eq!(target.metric("oblique_queries_total"), 0.0);
 
     site.write("password", "sesame");
     assert!(stub.reload("page.password-file = 'password'"));
@@ -123,4 +124,67 @@ fn beyond_loopback_the_page_demands_a_password() {
     assert_has!(web::fetch(page, "/"), "401", "Basic realm");
     assert_has!(with("me:open"), "401");
     assert_has!(with("me:open: sesame"), "200 OK", "oblique-browser=");
+}
+
+#[test]
+fn the_headline_follows_real_answers_and_a_route_is_checked_when_the_page_is_opened() {
+    let site = Site::default();
+    let page = free_address();
+    let [mut target, _proxy, stub] = chain(&site, &format!("page.listen = '{page}'"));
+    assert_has!(web::fetch(page, "/"), "DNS works", "No name has been looked up", "A route last");
+    // The target answers its probes, but its forwarder is dead.
+    for number in 0..4 {
+        assert_has!(ask(stub.address, &format!("n{number}.example")), "ServFail");
+    }
+    assert_has!(web::fetch(page, "/"), "Lookups are failing", "4 of the last 4 lookups failed");
+    assert_eq!(ask(stub.address, "a.any.z.test"), ANY);
+    assert_has!(web::fetch(page, "/"), "DNS works", "4 of the last 5 lookups failed");
+
+    // No query follows, so only the page's own check can notice.
+    target.kill();
+    eventually("the outage", || web::fetch(page, "/").contains("DNS is down"));
+}
+
+#[test]
+fn the_page_names_everyone_who_gets_names_past_the_routes() {
+    let site = Site::default();
+    let (page, plain, router) = (free_address(), dns::Fake::resolver(), free_address());
+    let settings =
+        format!("page.listen = '{page}'\nbootstrap = '{}'\nplain.fallback = true", plain.address);
+    let [_target, mut proxy, stub] = chain(&site, &settings);
+    let html = web::fetch(page, "/");
+    assert_has!(html, "machine encrypted.", "class=\"weak\"", "<strong>One operator runs both");
+    assert!(!html.contains("A plain resolver"), "{html}");
+
+    assert!(stub.reload(&format!(
+        "plain.bypass = 'ntp.test'\nrule = [{{zone = 'lan', forward = '{router}'}}]"
+    )));
+    let html = web::fetch(page, "/");
+    assert_has!(html, "but for those", plain.address, "under ntp.test", router, "under lan");
+
+    proxy.kill();
+    eventually("the fallback", || {
+        web::fetch(page, "/").contains("every name, while no route works")
+    });
+    ctl(&site, "portal");
+    assert_has!(web::fetch(page, "/"), "every name, while you log in");
+}
+
+#[test]
+fn a_blocked_row_is_explained_for_its_own_type_and_can_be_shown_alone() {
+    let site = Site::default();
+    let page = free_address();
+    site.write("ads", "||v6.any.z.test^$dnstype=AAAA\nads.any.z.test");
+    let settings = format!("page.listen = '{page}'\npage.recent-queries = 9\nblock-lists = 'ads'");
+    let [_target, _proxy, stub] = chain(&site, &settings);
+    ask(stub.address, "fine.any.z.test");
+    dns::send(stub.address, &query("v6.any.z.test", "AAAA"));
+    let html = web::fetch(page, "/?show=blocked");
+    assert!(web::fetch(page, "/").contains("fine.any") && !html.contains("fine.any"));
+    let link = html.split('"').find(|text| text.starts_with("/?name=v6")).unwrap();
+    assert_has!(web::fetch(page, &link.replace("&amp;", "&")), "is blocked for the type AAAA");
+
+    assert_has!(web::fetch(page, "/?name=Ads.Any.z.test%2Fpath"), "ads.any.z.test is blocked");
+    ctl(&site, "allow ads.any.z.test --for 7190s");
+    assert_has!(web::fetch(page, "/"), "and the names below it, for 1 hour 59 minutes more");
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use oblique_net::is_public;
 use oblique_resolver::{CacheSettings, DnssecSettings, Resolver, Settings, Source};
-use oblique_service::Failure;
+use oblique_service::{Context, Failure};
 use oblique_upstream::{AddressLookup, Dialer, Host, Scheme, ServerUrl, TlsOptions, Trust};
 
 use super::schema::Config;
@@ -87,7 +87,7 @@ impl Config {
             let (Scheme::Udp, &Host::Address(address)) = (url.scheme, &url.host) else {
                 return Err(Failure::new(format_args!("bootstrap server {url} must be IP[:PORT]")));
             };
-            let server = SocketAddr::new(address, url.port);
+            let server = url.socket_address(address).context("bootstrap")?;
             if self.listens_at(server) {
                 return Err(Failure::new(format_args!(
                     "bootstrap server {server} is this stub itself"

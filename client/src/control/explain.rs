@@ -32,7 +32,16 @@ pub(crate) struct Explanation {
 /// Reads a name, or takes it from a URL that has been pasted from a browser.
 pub(crate) fn parse_name(text: &str) -> Result<Name, Failure> {
     let text = text.trim();
-    let url = url::Url::parse(text).ok().filter(|_| text.contains("://"));
+    // An address bar hides the scheme. The names of classless reverse zones hold a slash too.
+    let url = match text {
+        _ if text.contains("://") => url::Url::parse(text).ok(),
+        _ if text.contains(['/', ':', '?', '#'])
+            && !text.trim_end_matches('.').ends_with(".arpa") =>
+        {
+            url::Url::parse(&format!("https://{text}")).ok()
+        }
+        _ => None,
+    };
     Ok(url.as_ref().and_then(url::Url::host_str).unwrap_or(text).parse()?)
 }
 

@@ -15,6 +15,9 @@ pub(crate) struct Snapshot {
     pub(crate) routes: Vec<RouteState>,
     pub(crate) via: Option<String>,
     pub(crate) operators: String,
+    pub(crate) shares_operator: bool,
+    /// How long ago a route last answered.
+    pub(crate) answered: Option<Duration>,
     pub(crate) lists: Vec<ListState>,
     pub(crate) paused_for: Option<Duration>,
 }
@@ -79,6 +82,8 @@ impl Snapshot {
             routes,
             via: live.config.via.as_ref().map(ToString::to_string),
             operators: live.routes.describe_operators(),
+            shares_operator: live.routes.shares_operator(),
+            answered: live.routes.answered(),
             lists: live.blocking.lists().iter().map(|list| ListState::of(list)).collect(),
             paused_for: stub.overrides.paused_for(),
         }
@@ -173,12 +178,18 @@ impl ListState {
     }
 }
 
-/// Gives a duration in its largest unit.
+/// Gives a duration in its largest unit, and the next one where that matters.
 pub(crate) fn roughly(seconds: u64) -> String {
-    let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
-    let (length, unit) =
-        units.into_iter().find(|(length, _)| seconds >= *length).unwrap_or((1, "second"));
-    counted(seconds / length, unit)
+    let units = [(86_400, "day"), (3600, "hour"), (60, "minute"), (1, "second")];
+    let place = units.iter().position(|(length, _)| seconds >= *length).unwrap_or(3);
+    let (length, unit) = units[place];
+    let whole = counted(seconds / length, unit);
+    match units.get(place + 1) {
+        Some(&(next, unit)) if seconds / length < 10 && seconds % length >= next => {
+            format!("{whole} {}", counted(seconds % length / next, unit))
+        }
+        _ => whole,
+    }
 }
 
 pub(crate) fn counted(count: u64, noun: &str) -> String {

@@ -1,11 +1,15 @@
-//! The status page. It is plain HTML with forms: no script, and nothing from any other server.
+//! The status page. It is plain HTML with forms, and loads nothing from any other server. Its one
+//! script only keeps it current.
 
 mod access;
+mod exits;
+mod headline;
 mod view;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, LOCATION, SET_COOKIE, WWW_AUTHENTICATE};
@@ -63,9 +67,18 @@ impl Page {
                 // A link on another site must not make the stub look a name up.
                 let site = request.headers().get("sec-fetch-site");
                 let is_own = site.is_none_or(|site| site == "same-origin" || site == "none");
-                let inquiry =
-                    if is_own { self.inquire(&form, viewer).await } else { Inquiry::default() };
+                let mut inquiry = Inquiry::default();
+                if is_own {
+                    let max_age = form.get("again").map_or(CHECK_ON_OPENING, |_| CHECK_WHILE_OPEN);
+                    let routes = self.stub.live().routes.clone();
+                    routes.check(max_age).await;
+                    inquiry = self.inquire(&form, viewer).await;
+                }
+                inquiry.is_blocked_only = form.get("show") == Some("blocked");
                 self.render(StatusCode::OK, &inquiry, None)
+            }
+            (&Method::GET, "/refresh.js") => {
+                typed("text/javascript; charset=utf-8", include_str!("refresh.js").into())
             }
             (&Method::GET, "/style.css") => {
                 typed("text/css; charset=utf-8", include_str!("style.css").into())
@@ -91,13 +104,14 @@ impl Page {
                     .map_err(|_| Failure::new(format_args!("{text:?} is not an address")))?,
                 None => viewer,
             };
-            Ok(control::explain(&self.stub, control::parse_name(name)?, RecordType::A, client)
-                .await)
+            let qtype = form.get("type").map_or(Ok(RecordType::A), str::parse)?;
+            Ok(control::explain(&self.stub, control::parse_name(name)?, qtype, client).await)
         };
         Inquiry {
             name: name.to_owned(),
             client: form.get("client").unwrap_or_default().to_owned(),
             outcome: Some(explained.await),
+            ..Inquiry::default()
         }
     }
 
@@ -186,10 +200,14 @@ fn refusal(denied: Denied) -> Response<Bytes> {
     response
 }
 
+/// The routes are probed if the last word from them is older than this.
+const CHECK_ON_OPENING: Duration = Duration::from_secs(1);
+const CHECK_WHILE_OPEN: Duration = Duration::from_secs(20);
+
 const SECURITY_HEADERS: [(&str, &str); 4] = [
     (
         "content-security-policy",
-        "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+        "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
     ),
     ("x-content-type-options", "nosniff"),
     ("cache-control", "no-store"),

@@ -6,12 +6,16 @@ use maud::{DOCTYPE, Markup, html};
 use oblique_service::{Failure, unix_time};
 use oblique_wire::Name;
 
+use super::exits::{Exit, exits};
+use super::headline::Headline;
 use crate::control::status::{Condition, Snapshot, grouped, roughly};
 use crate::control::{Explanation, without_dot};
 use crate::stub::{Counts, RecentQuery, Stub};
 
 pub(super) struct View {
     state: Snapshot,
+    headline: Headline,
+    exits: Vec<Exit>,
     day: [Counts; 24],
     allowed: Vec<(Name, Duration)>,
     /// It is absent when the log of queries is off.
@@ -27,13 +31,19 @@ pub(super) struct Inquiry {
     pub(super) name: String,
     pub(super) client: String,
     pub(super) outcome: Option<Result<Explanation, Failure>>,
+    /// Whether the recent queries are to be those that were blocked.
+    pub(super) is_blocked_only: bool,
 }
 
 impl View {
     pub(super) fn of(stub: &Stub) -> Self {
         let live = stub.live();
+        let state = Snapshot::of(stub);
+        let exits = exits(&live, &state.condition);
         Self {
-            state: Snapshot::of(stub),
+            headline: Headline::of(&state, stub.activity.lookups(), &exits),
+            state,
+            exits,
             day: stub.activity.last_day(unix_time()),
             allowed: stub.overrides.allowed(),
             recent: (live.config.page.recent_queries > 0).then(|| stub.activity.recent()),
@@ -52,16 +62,17 @@ impl View {
                     title { "Oblique" }
                     link rel="stylesheet" href="/style.css";
                     link rel="icon" href="data:,";
+                    script src="/refresh.js" defer {}
                 }
                 body {
                     main {
                         (self.headline())
                         @if let Some(notice) = notice { p.notice role="alert" { (notice) } }
                         (self.why(inquiry))
-                        (self.routes())
-                        (self.last_day())
-                        (self.lists())
-                        (self.recent_queries())
+                        div #parties data-live { (self.routes()) }
+                        div #day data-live { (self.last_day()) }
+                        div #lists data-live { (self.lists()) }
+                        div #recent data-live { (self.recent_queries(inquiry.is_blocked_only)) }
                     }
                 }
             }
@@ -69,36 +80,24 @@ impl View {
     }
 
     fn headline(&self) -> Markup {
-        let (class, title, detail) = match &self.state.condition {
-            Condition::Working => {
-                ("good", "DNS works", "Queries leave this machine encrypted.".to_owned())
-            }
-            Condition::Portal(left) => (
-                "weak",
-                "Logging in to a network",
-                format!(
-                    "Names go unencrypted to this network's resolver for {} more, or until a route works.",
-                    roughly(left.as_secs())
-                ),
-            ),
-            Condition::Fallback(cause) => {
-                ("weak", "DNS is not encrypted", format!("The fallback is on, as {cause}."))
-            }
-            Condition::Down(cause) => {
-                ("bad", "DNS is down", format!("The stub says that {cause}."))
-            }
-        };
+        let Headline { class, title, detail, evidence } = &self.headline;
         html! {
             header class=(class) {
                 p.brand { "Oblique" }
-                h1 { (title) }
-                p { (detail) }
-                @if let Some(left) = self.state.paused_for {
-                    p { "Blocking is paused for " (roughly(left.as_secs())) " more." }
+                div #state data-live {
+                    h1 { (title) }
+                    p #detail { (detail) }
+                    p.quiet { (evidence) }
+                    @if self.state.shares_operator && self.state.via.is_none() {
+                        p.notice { strong { "One operator runs both a proxy and a target, and can link you to your queries." } }
+                    }
+                    @if let Some(left) = self.state.paused_for {
+                        p { "Blocking is paused for " (roughly(left.as_secs())) " more." }
+                    }
                 }
                 @if !self.has_password {
                     p { "To get buttons here, set " code { "page.password-file" } ". Until then, use " code { "oblique ctl" } "." }
-                } @else { div.buttons {
+                } @else { div #buttons .buttons data-live {
                     @if self.state.paused_for.is_some() {
                         (button("/pause", &[("for", "0s")], "Resume blocking"))
                     } @else {
@@ -137,7 +136,7 @@ impl View {
                     ul.rows {
                         @for (name, left) in &self.allowed {
                             li {
-                                span { code { (without_dot(name)) } " for " (roughly(left.as_secs())) " more" }
+                                span { code { (without_dot(name)) } " and the names below it, for " (roughly(left.as_secs())) " more" }
                                 @if self.has_password {
                                     (button("/allow", &[("name", &name.to_string()), ("for", "0s")], "Block again"))
                                 }
@@ -150,7 +149,10 @@ impl View {
     }
 
     fn routes(&self) -> Markup {
-        let Some(best) = self.state.routes.first() else { return html! {} };
+        let best = self.state.routes.first();
+        if best.is_none() && self.exits.is_empty() {
+            return html! {};
+        }
         let is_hidden = self.state.via.is_some();
         html! {
             section {
@@ -162,7 +164,15 @@ impl View {
                             p { "It sees your address, when you ask, and which servers you use. It cannot read names or answers." }
                         }
                     }
-                    @if let Some(proxy) = &best.proxy {
+                    @for exit in &self.exits {
+                        div.plain[exit.is_plain] {
+                            h3 { @if exit.is_plain { "A plain resolver" } @else { "A rule's forwarder" } }
+                            code { (exit.servers) }
+                            p { "It gets " (exit.names) "." }
+                            @if exit.is_plain { p { "They are not encrypted, so it and anyone on the way see them with your address." } }
+                        }
+                    }
+                    @if let Some(best) = best { @if let Some(proxy) = &best.proxy {
                         div {
                             h3 { "The proxy" } code { (proxy) }
                             @if is_hidden {
@@ -191,7 +201,7 @@ impl View {
                             }
                         }
                     }
-                }
+                } }
                 p.quiet { (self.state.operators) "." }
                 ul.rows {
                     @for route in &self.state.routes {
@@ -250,14 +260,19 @@ impl View {
         }
     }
 
-    fn recent_queries(&self) -> Markup {
+    fn recent_queries(&self, is_blocked_only: bool) -> Markup {
         let now = unix_time();
         html! {
             section {
                 h2 { "Recent queries" }
                 @if let Some(recent) = &self.recent {
+                    @if is_blocked_only {
+                        p { "These were blocked. " a href="/#recent" { "Show all" } }
+                    } @else {
+                        p { a href="/?show=blocked#recent" { "Show only the blocked" } }
+                    }
                     ul.rows {
-                        @for query in recent {
+                        @for query in recent.iter().filter(|query| query.is_blocked || !is_blocked_only) {
                             @let name = without_dot(&query.name);
                             li {
                                 span { a href=(why_link(&name, query)) { code { (name) } } " " (query.qtype) }
@@ -285,7 +300,7 @@ fn explained(explanation: &Explanation, has_button: bool) -> Markup {
                 pre { (explanation.rule_text()) }
             }
             @if explanation.blocked && has_button {
-                (button("/allow", &[("name", &explanation.name), ("for", "10m")], "Allow for 10 minutes"))
+                (button("/allow", &[("name", &explanation.name), ("for", "10m")], "Allow it and the names below it for 10 minutes"))
             }
         }
     }
@@ -303,6 +318,7 @@ fn button(action: &str, fields: &[(&str, &str)], label: &str) -> Markup {
 fn why_link(name: &str, query: &RecentQuery) -> String {
     let mut fields = url::form_urlencoded::Serializer::new(String::new());
     fields.append_pair("name", name).append_pair("client", &query.client.to_string());
+    fields.append_pair("type", &query.qtype.to_string());
     format!("/?{}", fields.finish())
 }
 

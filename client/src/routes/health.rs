@@ -12,7 +12,7 @@ pub(crate) struct Health {
     /// The times of the latest probes, which unlike real queries never wait for other servers.
     probe_times: [Option<Duration>; 3],
     pub(super) last_probe: Option<Instant>,
-    last_answer: Option<Instant>,
+    pub(super) last_answer: Option<Instant>,
     /// How many probes in a row have failed.
     pub(super) failed_probes: u32,
     /// The last probe could not even connect, so no server was troubled by it.

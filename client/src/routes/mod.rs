@@ -4,6 +4,7 @@
 //! [`operators`] apart. [`Routes`] sends each query on the best one, and on the next if that is slow
 //! or fails. Between queries, [`maintenance`] sends the [`probes`] from which their [`health`] is known.
 
+mod address_book;
 mod health;
 mod hedging;
 mod https_records;
@@ -74,6 +75,9 @@ impl Routes {
         tasks: &Shutdown,
         on_network_change: impl Fn() + Send + 'static,
     ) {
+        if let Some(book) = self.paired.addresses.clone() {
+            tasks.spawn_background(book.keep_current(self.all().to_vec()));
+        }
         tasks.spawn_background(self.maintenance.clone().run(on_network_change));
         if let Some(interval) = self.rotate_every {
             for route in self.all() {
@@ -97,6 +101,36 @@ impl Routes {
 
     pub(crate) fn describe_operators(&self) -> String {
         self.paired.operators.to_string()
+    }
+
+    pub(crate) fn shares_operator(&self) -> bool {
+        self.paired.operators.are_shared()
+    }
+
+    /// Returns how long ago a route last answered a query or a probe.
+    pub(crate) fn answered(&self) -> Option<Duration> {
+        Some(self.all().iter().filter_map(|route| route.health().last_answer).max()?.elapsed())
+    }
+
+    /// Finds out whether a route works, unless one has answered or been probed within `max_age`.
+    pub(crate) async fn check(&self, max_age: Duration) {
+        let mut evidence = self.all().iter().flat_map(|route| {
+            let health = route.health();
+            [health.last_answer, health.last_probe]
+        });
+        if evidence.any(|at| at.is_some_and(|at| at.elapsed() < max_age)) {
+            return;
+        }
+        let Some(best) = self.order().first().copied() else { return };
+        let checking = async {
+            best.probe().await;
+            // The others may have died with it.
+            if best.health().is_down() {
+                let others = self.all().iter().filter(|route| !route.health().is_down());
+                join_all(others.map(|route| route.probe())).await;
+            }
+        };
+        let _ = timeout_at(Instant::now() + 2 * self.deadline, checking).await;
     }
 
     /// Counts a query as use of the routes, even if it does not travel on them.

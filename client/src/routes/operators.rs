@@ -105,6 +105,13 @@ fn covers(declared: &Host, endpoint: &Endpoint) -> bool {
     }
 }
 
+impl OperatorsInUse {
+    /// Whether one operator runs both a proxy and a target.
+    pub(super) fn are_shared(&self) -> bool {
+        !self.proxies.is_disjoint(&self.targets)
+    }
+}
+
 impl fmt::Display for OperatorsInUse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let count = self.proxies.union(&self.targets).count() + self.servers.len();

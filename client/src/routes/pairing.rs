@@ -10,6 +10,7 @@ use oblique_upstream::{
 };
 use tokio::sync::Notify;
 
+use super::address_book::AddressBook;
 use super::https_records::{EchRecords, RouteRegistry};
 use super::key_records::TargetRecord;
 use super::operators::{self, OperatorId, OperatorsInUse};
@@ -23,6 +24,7 @@ use crate::config::{Config, Endpoint, Role};
 pub(super) struct Paired {
     pub(super) routes: Vec<Arc<Route>>,
     pub(super) operators: OperatorsInUse,
+    pub(super) addresses: Option<Arc<AddressBook>>,
     /// Why there are no routes, if there are none.
     pub(super) why_none: String,
 }
@@ -49,7 +51,11 @@ pub(super) fn pair(config: &Config, probe_wanted: &Arc<Notify>) -> Result<Paired
         trust: Trust::load(config.ca.as_deref())?,
         registry: RouteRegistry::default(),
         probe_wanted,
-        paired: Paired::default(),
+        paired: Paired {
+            // A first hop looks the addresses up itself.
+            addresses: config.via.is_none().then(|| AddressBook::load(config).into()),
+            ..Paired::default()
+        },
     };
     let without_routes = |why: String| Ok(Paired { why_none: why, ..Paired::default() });
     let Some(chosen) = Chosen::from_config(config)? else {
@@ -255,7 +261,10 @@ impl Builder<'_> {
     fn connector(&self, endpoint: &Endpoint, role: Role) -> Result<Connector, Failure> {
         let url = endpoint.url_as(role)?;
         self.config.check_reach(&url)?;
-        Ok(Connector::new(url, self.config.dialer()?, self.tls_options(endpoint, role)?))
+        let known = self.paired.addresses.as_ref().map(|book| book.addresses_of(&url));
+        let connector =
+            Connector::new(url, self.config.dialer()?, self.tls_options(endpoint, role)?);
+        Ok(connector.with_last_good(known.unwrap_or_default()))
     }
 
     fn tls_options(&self, endpoint: &Endpoint, role: Role) -> Result<TlsOptions, Failure> {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use oblique_wire::{Answer, ExtendedError, Name, Question, Rcode, RecordType};
 use parking_lot::Mutex;
@@ -15,6 +16,25 @@ pub(crate) struct Activity {
     /// The counts by hour since 1970, oldest first.
     hours: Mutex<VecDeque<(u64, Counts)>>,
     recent: Mutex<VecDeque<RecentQuery>>,
+    /// When each of the latest lookups ended, and whether it failed. The newest comes first.
+    lookups: Mutex<VecDeque<(Instant, bool)>>,
+}
+
+/// How the latest queries went that the stub could not answer by itself.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lookups {
+    pub(crate) total: usize,
+    pub(crate) failed: usize,
+    /// The age of the newest.
+    pub(crate) age: Duration,
+    has_newest_failed: bool,
+}
+
+impl Lookups {
+    /// A dead zone fails a few of them, however well DNS works.
+    pub(crate) fn are_failing(self) -> bool {
+        self.has_newest_failed && self.failed >= MIN_FAILURES && 2 * self.failed > self.total
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,6 +57,21 @@ pub(crate) struct RecentQuery {
 impl Activity {
     pub(super) fn count_block(&self) {
         self.blocks.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn record_lookup(&self, answer: &Answer) {
+        let mut lookups = self.lookups.lock();
+        lookups.push_front((Instant::now(), !answer.rcode().is_conclusive()));
+        lookups.truncate(MAX_LOOKUPS);
+    }
+
+    /// Returns `None` if there has been none in the last few minutes.
+    pub(crate) fn lookups(&self) -> Option<Lookups> {
+        let mut lookups = self.lookups.lock();
+        lookups.retain(|(ended, _)| ended.elapsed() < LOOKUPS_COUNT_FOR);
+        let &(ended, has_newest_failed) = lookups.front()?;
+        let failed = lookups.iter().filter(|(_, has_failed)| *has_failed).count();
+        Some(Lookups { total: lookups.len(), failed, age: ended.elapsed(), has_newest_failed })
     }
 
     /// Counts a query. It is remembered only if the user has asked to `keep` some.
@@ -99,6 +134,9 @@ impl Activity {
 }
 
 const HOURS: usize = 24;
+const MAX_LOOKUPS: usize = 20;
+const MIN_FAILURES: usize = 3;
+const LOOKUPS_COUNT_FOR: Duration = Duration::from_secs(300);
 const MAX_RECENT: u16 = 1000;
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ use oblique_wire::{Answer, ExtendedError, Question};
 
 use crate::blocking::Overrides;
 use crate::live::Live;
-pub(crate) use activity::{Activity, Counts, RecentQuery};
+pub(crate) use activity::{Activity, Counts, Lookups, RecentQuery};
 pub(crate) use portal::Portal;
 pub(crate) use view::ClientView;
 
@@ -82,6 +82,7 @@ impl DnsService for Stub {
         let view = self.view_of(client);
         Box::pin(async move {
             let answer = view.live.resolver.resolve_slowly(question, Some(&view)).await;
+            self.activity.record_lookup(&answer);
             self.count(&view, question, client, &answer);
             answer
         })

@@ -265,8 +265,7 @@ impl KeyFetcher {
 
     /// Returns a connector to the target whose connections pass through the proxy.
     fn tunnelled(&self, path: &Path, proxy: &Connector) -> Connector {
-        let proxy_tls = TlsOptions { never_resume: true, ..proxy.tls_options() };
-        let tunnel = Tunnel::http(proxy.url(), proxy.dialer().clone(), proxy_tls, path.token());
+        let tunnel = Tunnel::http(proxy, path.token());
         let timeout = proxy.dialer().stretch(TUNNEL_TIMEOUT);
         let dialer = Dialer { tunnel: Some(Arc::new(tunnel)), timeout, ..Dialer::default() };
         let target = ServerUrl { address: None, ..self.direct.url().clone() };

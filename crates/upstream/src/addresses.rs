@@ -7,11 +7,16 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
+use crate::lookup::Found;
 use crate::{AddressLookup, Error};
 
 /// The addresses of one name. Past their TTL they still serve while they are looked up again.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct AddressCache(Arc<Mutex<Option<Entry>>>);
+pub(crate) struct AddressCache {
+    entry: Arc<Mutex<Option<Entry>>>,
+    /// What the entry held when a connection last succeeded. A captive portal's lie never does.
+    last_good: Arc<Mutex<Vec<IpAddr>>>,
+}
 
 #[derive(Debug)]
 struct Entry {
@@ -49,14 +54,30 @@ impl AddressCache {
 
     /// Has the name looked up again before the next connection, whatever its TTL.
     pub(crate) fn distrust(&self) {
-        if let Some(entry) = &mut *self.0.lock() {
+        if let Some(entry) = &mut *self.entry.lock() {
             entry.has_failed = true;
         }
     }
 
+    /// Notes that a connection to the addresses has succeeded.
+    pub(crate) fn confirm(&self) {
+        if let Some(entry) = &*self.entry.lock() {
+            self.set_last_good(entry.addresses.clone());
+        }
+    }
+
+    pub(crate) fn set_last_good(&self, mut addresses: Vec<IpAddr>) {
+        addresses.truncate(MAX_ADDRESSES);
+        *self.last_good.lock() = addresses;
+    }
+
+    pub(crate) fn last_good(&self) -> Vec<IpAddr> {
+        self.last_good.lock().clone()
+    }
+
     /// Returns the addresses, and whether the caller is the one to look them up again.
     fn read(&self, now: Instant) -> Option<(Vec<IpAddr>, Refresh)> {
-        let mut entry = self.0.lock();
+        let mut entry = self.entry.lock();
         let entry = entry.as_mut()?;
         let is_due = entry.has_failed || entry.expiry <= now;
         if !is_due || now < entry.last_lookup + MIN_LOOKUP_INTERVAL {
@@ -68,10 +89,15 @@ impl AddressCache {
     }
 
     async fn refresh(&self, name: &str, lookup: &AddressLookup) -> Result<Vec<IpAddr>, Error> {
-        let mut found = lookup.find(name).await?;
+        let mut found = match (lookup.find(name).await, self.last_good()) {
+            (Err(_), addresses) if !addresses.is_empty() => {
+                Found { addresses, ttl: Duration::ZERO }
+            }
+            (found, _) => found?,
+        };
         found.addresses.truncate(MAX_ADDRESSES);
         let now = Instant::now();
-        *self.0.lock() = Some(Entry {
+        *self.entry.lock() = Some(Entry {
             addresses: found.addresses.clone(),
             expiry: now + found.ttl,
             last_lookup: now,

@@ -1,6 +1,6 @@
 //! Opens single connections, and times each step.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -76,6 +76,18 @@ impl Connector {
         Ok(Self { authorization: token.map(bearer).transpose()?, ..self })
     }
 
+    /// Falls back on those addresses, from an earlier run, while the server's name cannot be looked
+    /// up.
+    pub fn with_last_good(self, addresses: Vec<IpAddr>) -> Self {
+        self.addresses.set_last_good(addresses);
+        self
+    }
+
+    /// Returns the addresses that its name had when a connection last succeeded.
+    pub fn last_good(&self) -> Vec<IpAddr> {
+        self.addresses.last_good()
+    }
+
     /// Makes another client of the same server, with session tickets of its own.
     pub fn sibling(&self) -> Self {
         Self {
@@ -84,6 +96,14 @@ impl Connector {
             authorization: self.authorization.clone(),
             ..Self::new(self.url.clone(), self.dialer.clone(), self.tls_options())
         }
+    }
+
+    /// Makes a client of the same HTTP server that can ask for tunnels. It needs no lookup of its
+    /// own, and resumes no session, which would link one tunnel to the next.
+    pub(crate) fn for_tunnels(&self) -> Self {
+        let tls = TlsOptions { http1_only: true, never_resume: true, ..self.tls_options() };
+        let addresses = self.addresses.clone();
+        Self { addresses, ..Self::new(self.url.over_tcp(), self.dialer.clone(), tls) }
     }
 
     /// Returns the server.
@@ -116,7 +136,7 @@ impl Connector {
             Err(Error::EchRejected(retry)) => Box::pin(self.stream_after_stale_ech(retry)).await,
             opened => opened,
         };
-        opened.inspect_err(|_| self.addresses.distrust())
+        opened.inspect(|_| self.addresses.confirm()).inspect_err(|_| self.addresses.distrust())
     }
 
     /// Opens TCP alone.
@@ -131,7 +151,8 @@ impl Connector {
             if let Some(tunnel) = &self.dialer.tunnel {
                 return tunnel.open(&self.url).await;
             }
-            let attempt = |address| self.dialer.tcp(SocketAddr::new(address, self.url.port));
+            let attempt =
+                |address| async move { self.dialer.tcp(self.url.socket_address(address)?).await };
             Ok(Box::new(race(&addresses, attempt).await?) as Box<dyn Stream>)
         };
         let stream = timeout(self.dialer.timeout, connecting).await;
@@ -141,7 +162,7 @@ impl Connector {
 
     pub(crate) async fn udp(&self) -> Result<(UdpSocket, Setup), Error> {
         let (addresses, setup) = self.datagram_addresses().await?;
-        let server = SocketAddr::new(addresses[0], self.url.port);
+        let server = self.url.socket_address(addresses[0])?;
         let socket = UdpSocket::bind(self.dialer.local_address(server)).await?;
         socket.connect(server).await?;
         Ok((socket, setup))
@@ -153,10 +174,11 @@ impl Connector {
         let name = self.server_name()?;
         let started = Instant::now();
         let checks_before = tls.verifier.checks();
-        let attempt = |address| {
-            let server = SocketAddr::new(address, self.url.port);
+        let (name, config) = (&name, &tls.config);
+        let attempt = |address| async move {
+            let server = self.url.socket_address(address)?;
             let local = self.dialer.local_address(server);
-            self.endpoints.connect(local, server, &name, tls.config.clone())
+            self.endpoints.connect(local, server, name, config.clone()).await
         };
         let connected = timeout(self.dialer.timeout, race(&addresses, attempt)).await;
         let connection = connected.unwrap_or(Err(Error::ConnectTimeout)).map_err(|error| {
@@ -165,6 +187,7 @@ impl Connector {
         })?;
         setup.handshake = Some(started.elapsed());
         setup.resumed = tls.verifier.checks() == checks_before;
+        self.addresses.confirm();
         Ok((connection, setup))
     }
 

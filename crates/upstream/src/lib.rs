@@ -20,6 +20,7 @@ mod plain;
 mod pool;
 mod quic;
 mod request;
+mod scope;
 pub mod stamp;
 mod tls;
 mod trust;

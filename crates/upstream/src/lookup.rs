@@ -11,6 +11,7 @@ use futures_util::stream::FuturesUnordered;
 use oblique_wire::{Answer, Name, QueryStyle, Question, Rcode, RecordType, Section};
 use tokio::time::{sleep, timeout};
 
+use crate::scope::on_interface;
 use crate::{Error, ask_plain};
 
 /// Who is asked for a server's address.
@@ -112,7 +113,8 @@ fn name_server_on(line: &str) -> Option<SocketAddr> {
     if words.next()? != "nameserver" {
         return None;
     }
-    Some(SocketAddr::new(words.next()?.parse().ok()?, 53))
+    let mut parts = words.next()?.splitn(2, '%');
+    on_interface(parts.next()?.parse().ok()?, 53, parts.next()).ok()
 }
 
 async fn ask_c_library(name: &str) -> Result<Found, Error> {

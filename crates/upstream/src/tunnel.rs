@@ -45,19 +45,14 @@ impl Tunnel {
             let value = via.login.as_ref().and_then(basic_authorization);
             TunnelKind::HttpConnect { authorization: value.map(|it| (PROXY_AUTHORIZATION, it)) }
         };
-        Self { kind, ..Self::http(&via.url, dialer, tls, None) }
+        let tls = TlsOptions { http1_only: true, ..tls };
+        Self { proxy: Connector::new(via.url.clone(), dialer, tls), kind }
     }
 
-    /// Uses the HTTP proxy at `url`, which is sent the `authorization` header if there is one.
-    pub fn http(
-        url: &ServerUrl,
-        dialer: Dialer,
-        tls: TlsOptions,
-        authorization: Option<HeaderValue>,
-    ) -> Self {
-        let proxy = Connector::new(url.over_tcp(), dialer, TlsOptions { http1_only: true, ..tls });
+    /// Uses the HTTP proxy that `proxy` reaches, and sends it `authorization` if there is one.
+    pub fn http(proxy: &Connector, authorization: Option<HeaderValue>) -> Self {
         let authorization = authorization.map(|value| (AUTHORIZATION, value));
-        Self { proxy, kind: TunnelKind::HttpConnect { authorization } }
+        Self { proxy: proxy.for_tunnels(), kind: TunnelKind::HttpConnect { authorization } }
     }
 
     async fn open_to(&self, host: &Host, port: u16) -> Result<Box<dyn Stream>, Error> {

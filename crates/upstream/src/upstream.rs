@@ -1,6 +1,5 @@
 //! Asks one resolver DNS questions.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use oblique_wire::{Answer, Edns, QueryStyle, Question, Rcode};
@@ -49,7 +48,7 @@ impl Upstream {
 
     async fn ask_udp(&self, question: &Question) -> Result<Answer, Error> {
         let (addresses, _) = self.0.connector().datagram_addresses().await?;
-        let server = SocketAddr::new(addresses[0], self.url().port);
+        let server = self.url().socket_address(addresses[0])?;
         let source = self.0.connector().dialer().source;
         let first = ask_plain_from(source, server, question, QueryStyle::BARE);
         let resent = async {

@@ -9,6 +9,9 @@ use http::uri::PathAndQuery;
 use http::{Response, Uri};
 use serde::{Deserialize, Deserializer};
 
+use crate::Error;
+use crate::scope::on_interface;
+
 /// A server, written as `SCHEME://HOST[:PORT][/PATH]` or as a bare address for plain DNS.
 ///
 /// `tls://192.0.2.1#dns.example` dials the address and expects the name's certificate.
@@ -24,6 +27,8 @@ pub struct ServerUrl {
     pub path: String,
     /// Where to dial, without looking `host` up.
     pub address: Option<IpAddr>,
+    /// The interface of a link-local address, which is written after it: `fe80::1%lan0`.
+    pub interface: Option<Box<str>>,
 }
 
 /// Why a text is not a [`ServerUrl`], or not a part of one.
@@ -56,18 +61,50 @@ pub enum UrlError {
 impl ServerUrl {
     /// Reads `HOST[:PORT]`.
     pub fn from_authority(scheme: Scheme, authority: &str) -> Result<Self, UrlError> {
+        if let Some((address, rest)) = authority.split_once('%')
+            && address.trim_start_matches('[').parse::<Ipv6Addr>().is_ok()
+        {
+            let (interface, port) = rest.split_at(rest.find(']').unwrap_or(rest.len()));
+            // A URL spells the percent sign as %25 (RFC 6874).
+            let named =
+                interface.strip_prefix("25").filter(|rest| rest.starts_with(char::is_alphabetic));
+            if interface.is_empty() || interface.contains(':') || port.contains('%') {
+                return Err(UrlError::BadHost(authority.to_owned()));
+            }
+            let url = Self::from_authority(scheme, &format!("{address}{port}"))?;
+            return Ok(Self { interface: Some(named.unwrap_or(interface).into()), ..url });
+        }
         let is_bare_ipv6 = authority.parse::<Ipv6Addr>().is_ok() || authority.ends_with(']');
         let (host, port) = match authority.rsplit_once(':') {
             Some((host, port)) if !is_bare_ipv6 => (host, parse_port(port)?),
             _ => (authority, scheme.default_port()),
         };
-        Ok(Self { scheme, host: host.parse()?, port, path: String::new(), address: None })
+        Ok(Self {
+            scheme,
+            host: host.parse()?,
+            port,
+            path: String::new(),
+            address: None,
+            interface: None,
+        })
     }
 
     /// Describes the plain DNS server at `address`.
     pub fn plain(scheme: Scheme, address: SocketAddr) -> Self {
         let host = Host::Address(address.ip());
-        Self { scheme, host, port: address.port(), path: String::new(), address: None }
+        let interface = match address {
+            SocketAddr::V6(address) if address.scope_id() > 0 => {
+                Some(address.scope_id().to_string().into())
+            }
+            _ => None,
+        };
+        Self { scheme, host, port: address.port(), path: String::new(), address: None, interface }
+    }
+
+    /// Returns where to reach it at one of its addresses. An interface may get another number each
+    /// time that it comes up, so the result should not be kept.
+    pub fn socket_address(&self, address: IpAddr) -> Result<SocketAddr, Error> {
+        on_interface(address, self.port, self.interface.as_deref())
     }
 
     /// Returns `HOST`, or `HOST:PORT` where the port is not the scheme's own.
@@ -96,7 +133,7 @@ impl ServerUrl {
     }
 
     /// Returns where a reply from this URL redirects to, if it does so properly. The same server
-    /// keeps its `address`.
+    /// keeps its `address` and `interface`.
     pub fn redirected_by<B>(&self, response: &Response<B>) -> Option<Self> {
         if !matches!(response.status().as_u16(), 301..=303 | 307 | 308) {
             return None;
@@ -104,7 +141,7 @@ impl ServerUrl {
         let location = response.headers().get(LOCATION)?.to_str().ok()?;
         let to = ::url::Url::parse(&self.over_tcp().to_string()).ok()?.join(location).ok()?;
         let to: Self = to[..::url::Position::AfterQuery].parse().ok()?;
-        Some(Self { address: self.address.filter(|_| self.is_same_server(&to)), ..to })
+        Some(if self.is_same_server(&to) { Self { path: to.path, ..self.clone() } } else { to })
     }
 
     /// Returns whether the two differ at most in their paths.

@@ -71,7 +71,7 @@ impl RuleSettings {
             return Ok(RuleUpstream::Forward(forwarder(&self.forward)?));
         }
         let address = |url: &ServerUrl| match (url.scheme, &url.host) {
-            (Scheme::Udp, Host::Address(address)) => Ok(SocketAddr::new(*address, url.port)),
+            (Scheme::Udp, Host::Address(address)) => Ok(url.socket_address(*address)?),
             _ => Err(Failure::new("`stub` takes IP[:PORT]")),
         };
         self.stub.iter().map(address).collect::<Result<_, _>>().map(RuleUpstream::Stub)
