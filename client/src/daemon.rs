@@ -9,7 +9,7 @@ use oblique_daemon::ctl::Reply;
 use oblique_daemon::{Common, Daemon, Environment, Flags, RestartOnly};
 use oblique_odoh::Protocol;
 use oblique_resolver::{CacheHandover, ResolverRules};
-use oblique_server::{Doh, Server, Transport};
+use oblique_server::{Audience, Audiences, Doh, Server, Transport};
 use oblique_service::config::{ConfigPath, replace_if_given, replace_unless_empty};
 use oblique_service::{Failure, Status, state_dir};
 use oblique_tls::{Certificates, TlsServer};
@@ -142,6 +142,9 @@ impl Daemon for Args {
         config.routes.allow_direct_key_fetch |= self.allow_direct_key_fetch;
         config.routes.post_quantum |= self.post_quantum;
         config.dnssec.validate |= self.dnssec;
+        let own = config.limits.own_clients(&config.allow_clients, Audience::Home);
+        config.limits.audiences =
+            Audiences { plain: own.clone(), encrypted: own.clone(), web: own };
         config.is_being_checked = self.flags.check;
         Ok(())
     }
@@ -171,6 +174,11 @@ impl Daemon for Args {
         if let Some(ignored) = config.imported.describe_ignored() {
             tracing::warn!("{ignored}");
         }
+        config.limits.log_audiences(&[
+            ("dns", &config.dns, Transport::Udp),
+            ("dot", &config.dot, Transport::Dot),
+            ("doh", &config.doh, Transport::Doh),
+        ]);
         Live::new(config)
     }
 

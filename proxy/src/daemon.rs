@@ -11,7 +11,7 @@ use oblique_credentials::{ActiveCredentials, Credentials, FleetContext, KeyProvi
 use oblique_daemon::config::ServiceTable;
 use oblique_daemon::ctl::{Reply, Sample, top_clients};
 use oblique_daemon::{Common, Daemon, Environment, Flags, RestartOnly};
-use oblique_server::{Server, Transport};
+use oblique_server::{Audience, Server, Transport};
 use oblique_service::config::{ConfigPath, replace_if_given, replace_unless_empty};
 use oblique_service::{Failure, Status};
 use oblique_upstream::stamp::{self, Properties, Role};
@@ -105,6 +105,9 @@ impl<P: KeyProviders> Daemon for Args<P> {
             config.targets.tokens.retain(|target, _| self.allow.contains(target));
         }
         config.targets.allow_only |= self.allow_only;
+        if config.tokens.is_some() {
+            config.limits.audiences.web = Audience::TokenHolders;
+        }
         replace_if_given(&mut config.targets.ca, &self.ca.clone().map(ConfigPath));
         Ok(())
     }
@@ -138,6 +141,11 @@ impl<P: KeyProviders> Daemon for Args<P> {
         if wrapped.is_some_and(|keys| keys.odoh.is_some() || keys.pinned.is_some()) {
             return Err(Failure::new("[keys]: a proxy must never have an ODoH key"));
         }
+        config.limits.log_audiences(&[
+            ("https", &config.https, Transport::Odoh),
+            ("http3", &config.http3, Transport::Odoh3),
+            ("http", &config.http, Transport::Odoh),
+        ]);
         let needs_tls = config.https.port().or(config.http3.port()).is_some();
         Ok(Prepared {
             credentials: Credentials::load::<P>(&config.key_tables(), needs_tls)?,

@@ -8,7 +8,7 @@ use oblique_credentials::{EchSettings, FleetSettings, OdohSettings};
 use oblique_daemon::config::ServiceTable;
 use oblique_net::Networks;
 use oblique_resolver::{CacheSettings, DnssecSettings, RecursionSettings, Settings};
-use oblique_server::{Limits, Listener, Listeners, TlsSettings};
+use oblique_server::{Audience, Audiences, Limits, Listener, Listeners, TlsSettings, Transport};
 use oblique_service::Failure;
 use oblique_service::config::{ConfigPath, one_or_many};
 use oblique_traces::Exporter;
@@ -94,6 +94,47 @@ impl Config {
             ..self.resolver.clone()
         };
         settings.within(self.limits.budget()).connect()
+    }
+
+    /// With no encrypted listener named, it takes all the usual ones, unless it has been set up for
+    /// plain DNS or cleartext HTTP alone.
+    pub(crate) fn listen_by_default(&mut self) {
+        let has_certificate = self.tls != TlsSettings::default()
+            || self.acme != AcmeSettings::default()
+            || self.keys.is_some();
+        let is_plain_only = self.dns.port().is_some() && !has_certificate;
+        if self.encrypted().are_off() && self.http.port().is_none() && !is_plain_only {
+            for (listener, port) in [
+                (&mut self.doh, 443),
+                (&mut self.doh3, 443),
+                (&mut self.dot, 853),
+                (&mut self.doq, 853),
+            ] {
+                listener.listen_everywhere(port);
+            }
+        }
+    }
+
+    pub(crate) fn audiences(&self) -> Audiences {
+        let plain = self.limits.own_clients(&self.allow_clients, Audience::Private);
+        if self.tokens.is_none() {
+            return Audiences { plain, ..Audiences::default() };
+        }
+        // DoT and DoQ cannot carry a token, so only addresses can keep them private.
+        let encrypted =
+            if self.limits.allow.is_some() { Audience::Everyone } else { plain.clone() };
+        Audiences { plain, encrypted, web: Audience::TokenHolders }
+    }
+
+    pub(crate) fn log_audiences(&self) {
+        self.limits.log_audiences(&[
+            ("doh", &self.doh, Transport::Doh),
+            ("doh3", &self.doh3, Transport::Doh3),
+            ("http", &self.http, Transport::Doh),
+            ("dot", &self.dot, Transport::Dot),
+            ("doq", &self.doq, Transport::Doq),
+            ("dns", &self.dns, Transport::Udp),
+        ]);
     }
 
     pub(crate) fn listeners(&self) -> Listeners {

@@ -22,7 +22,7 @@ use oblique_upstream::stamp::Properties;
 
 use crate::config::Config;
 use crate::discovery::Discovery;
-use crate::live::{Guarded, Live, Target};
+use crate::live::{Live, Target};
 use crate::odoh::{KeyPlan, answer_fn};
 use crate::web::Web;
 
@@ -46,6 +46,9 @@ pub struct Args<P> {
     /// Serve DoQ here
     #[arg(long, value_name = "IP:PORT")]
     doq: Vec<SocketAddr>,
+    /// Serve plain DNS here; with no certificate, nothing else is served
+    #[arg(long, value_name = "IP:PORT")]
+    dns: Vec<SocketAddr>,
     /// Answer the names in this master file
     #[arg(long, value_name = "FILE")]
     zone: Vec<PathBuf>,
@@ -94,21 +97,14 @@ impl<P: KeyProviders> Daemon for Args<P> {
         replace_unless_empty(&mut config.doh3.listen, &self.doh3);
         replace_unless_empty(&mut config.dot.listen, &self.dot);
         replace_unless_empty(&mut config.doq.listen, &self.doq);
+        replace_unless_empty(&mut config.dns.listen, &self.dns);
         replace_unless_empty(&mut config.resolver.forwarders, &self.forward);
-        if config.encrypted().are_off() && config.http.listen.is_empty() {
-            for (listener, port) in [
-                (&mut config.doh, 443),
-                (&mut config.doh3, 443),
-                (&mut config.dot, 853),
-                (&mut config.doq, 853),
-            ] {
-                listener.listen_everywhere(port);
-            }
-        }
         config.dnssec.validate &= !self.no_dnssec;
         replace_unless_empty(&mut config.resolver.zones, &self.zone);
         let Config { acme, tls, keys, state_dir, .. } = config;
         self.certificates.apply(acme, tls, keys, state_dir);
+        config.listen_by_default();
+        config.limits.audiences = config.audiences();
         Ok(())
     }
 
@@ -147,6 +143,7 @@ impl<P: KeyProviders> Daemon for Args<P> {
 
     fn prepare(config: Config) -> Result<Prepared, Failure> {
         config.query_path()?;
+        config.log_audiences();
         Discovery::new(&config, None)?;
         config.traces.as_ref().map(Exporter::check).transpose()?;
         Ok(Prepared {
@@ -197,7 +194,7 @@ impl<P: KeyProviders> Daemon for Args<P> {
         server.http(&config.http, Transport::Doh, web)?;
         server.dot(&config.dot, tls, target.clone())?;
         server.doq(&config.doq, tls, target.clone())?;
-        server.dns(&config.dns, Arc::new(Guarded(target.clone())))?;
+        server.dns(&config.dns, target.clone())?;
         Ok(Running { target, credentials, stamps: Cell::new(config.stamp_properties()) })
     }
 

@@ -7,12 +7,11 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use oblique_dnstap::Tap;
-use oblique_net::Networks;
 use oblique_resolver::{Resolver, WayOut};
 use oblique_server::{Asked, BoxFuture, DnsService, Tokens};
 use oblique_service::{Failure, Shutdown, Status};
 use oblique_traces as traces;
-use oblique_wire::{Answer, ExtendedError, Question, Rcode, RecordType};
+use oblique_wire::{Answer, Question, Rcode, RecordType};
 
 use crate::config::Config;
 use crate::discovery::Discovery;
@@ -21,7 +20,6 @@ use crate::discovery::Discovery;
 pub(crate) struct Live {
     pub(crate) resolver: Resolver,
     pub(crate) tokens: Tokens,
-    plain_clients: Networks,
     server_id: Option<Arc<str>>,
     dnstap: Option<oblique_dnstap::Settings>,
 }
@@ -32,7 +30,6 @@ impl Live {
         Ok(Self {
             resolver: Resolver::new(config.resolver_settings()?)?,
             tokens: Tokens::load(config.tokens.as_deref())?,
-            plain_clients: config.allow_clients.clone(),
             dnstap: config
                 .dnstap
                 .as_ref()
@@ -144,33 +141,6 @@ impl DnsService for Target {
         {
             crate::dnstap::record(tap, asked, reply);
         }
-    }
-}
-
-/// The target behind its access list, for plain DNS.
-pub(crate) struct Guarded(pub(crate) Arc<Target>);
-
-impl DnsService for Guarded {
-    fn answer_now(&self, question: &Question, client: IpAddr) -> Option<Answer> {
-        if !self.0.live.load().plain_clients.admit(client) {
-            return Some(Answer::refusal(
-                question,
-                ExtendedError::new(ExtendedError::PROHIBITED, ""),
-            ));
-        }
-        self.0.answer_now(question, client)
-    }
-
-    fn answer<'a>(&'a self, question: &'a Question, client: IpAddr) -> BoxFuture<'a, Answer> {
-        self.0.answer(question, client)
-    }
-
-    fn server_id(&self) -> Option<Arc<str>> {
-        self.0.server_id()
-    }
-
-    fn on_reply(&self, asked: &Asked, reply: &[u8]) {
-        self.0.on_reply(asked, reply);
     }
 }
 

@@ -1,5 +1,6 @@
 //! What one client may take, and what happens near the server's own limits.
 
+mod access;
 mod budget;
 
 use std::io::Write;

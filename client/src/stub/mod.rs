@@ -69,10 +69,6 @@ impl Stub {
 impl DnsService for Stub {
     fn answer_now(&self, question: &Question, client: IpAddr) -> Option<Answer> {
         let view = self.view_of(client);
-        if !view.live.config.allow_clients.admit(client) {
-            let prohibited = ExtendedError::new(ExtendedError::PROHIBITED, "");
-            return Some(Answer::refusal(question, prohibited));
-        }
         let answer = view.live.resolver.resolve_now(question, Some(&view))?;
         self.count(&view, question, client, &answer);
         Some(answer)

@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use bucket::Bucket;
 pub use framing::{append, next_frame, split_frames, write_frame};
-pub use networks::{Networks, NotANetwork, is_public, parse_network};
+pub use networks::{Networks, NotANetwork, is_private, is_public, parse_network};
 pub use task::{within, yield_task};
 
 /// Any two-way stream of bytes.

@@ -1,5 +1,6 @@
 //! Lists of networks, and which addresses are public.
 
+use std::fmt;
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
@@ -16,14 +17,16 @@ impl Networks {
     pub fn contain(&self, address: IpAddr) -> bool {
         self.0.iter().any(|network| network.contains(&address))
     }
+}
 
-    /// Returns whether `client` passes this as an access list. An empty list lets in loopback and
-    /// private networks.
-    pub fn admit(&self, client: IpAddr) -> bool {
-        if self.0.is_empty() {
-            client.is_loopback() || !is_public(client)
-        } else {
-            self.contain(client)
+impl fmt::Display for Networks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (named, rest) = self.0.split_at(self.0.len().min(8));
+        let named = named.iter().map(IpNet::to_string).collect::<Vec<_>>().join(", ");
+        match rest.len() {
+            0 if named.is_empty() => f.write_str("nobody"),
+            0 => f.write_str(&named),
+            more => write!(f, "{named} and {more} more"),
         }
     }
 }
@@ -45,6 +48,18 @@ pub struct NotANetwork(String);
 pub fn parse_network(text: &str) -> Result<IpNet, NotANetwork> {
     let address = || text.trim().parse().map(|address: IpAddr| address.to_canonical().into());
     text.trim().parse().or_else(|_| address()).map_err(|_| NotANetwork(text.to_owned()))
+}
+
+/// Returns whether a client with this address is on this machine or a private network. That is
+/// narrower than not being [public](is_public): 6to4 and Teredo bring strangers.
+pub fn is_private(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(v4) => {
+            let is_shared = matches!(v4.octets(), [100, 64..128, ..]);
+            v4.is_loopback() || v4.is_private() || v4.is_link_local() || is_shared
+        }
+        IpAddr::V6(v6) => v6.is_loopback() || v6.is_unique_local() || v6.is_unicast_link_local(),
+    }
 }
 
 /// Returns whether an address is on the public Internet, as against private, loopback, link-local,
@@ -75,6 +90,18 @@ pub fn is_public(address: IpAddr) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn tunnels_and_reserved_ranges_are_no_private_networks() {
+        let private = "127.9.9.9 10.1.1.1 172.31.0.1 192.168.0.1 169.254.1.1 100.127.0.1 ::1 fe80::1 fd00::1 ::ffff:10.0.0.1";
+        let others =
+            "2002:c0a8:1:: 2001::1 64:ff9b::a00:1 198.18.0.1 192.0.2.1 100.128.0.1 0.0.0.0 ff02::1";
+        for (addresses, expected) in [(private, true), (others, false)] {
+            for address in addresses.split(' ') {
+                assert_eq!(is_private(address.parse().unwrap()), expected, "{address}");
+            }
+        }
+    }
 
     #[test]
     fn private_addresses_are_seen_through_every_wrapping() {

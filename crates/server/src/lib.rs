@@ -26,7 +26,9 @@ pub use futures_util::future::BoxFuture;
 
 #[cfg(fuzzing)]
 pub use clients::proxy_header::read as read_proxy_header;
-pub use clients::{Client, ClientSample, Denial, DenyList, TokenError, Tokens, read_token};
+pub use clients::{
+    Audience, Audiences, Client, ClientSample, Denial, DenyList, TokenError, Tokens, read_token,
+};
 pub use dns::{Asked, DnsService};
 pub use http::{
     Doh, HttpService, STREAM_BUFFER, StreamedBody, StreamingService, parameter, text_response,

@@ -46,6 +46,11 @@ impl Transport {
             [self as usize]
     }
 
+    /// Whether it carries HTTP, and not bare DNS messages.
+    pub(crate) fn is_http(self) -> bool {
+        !matches!(self, Self::Udp | Self::Tcp | Self::Dot | Self::Doq)
+    }
+
     pub(crate) fn is_on_udp(self) -> bool {
         matches!(self, Self::Udp | Self::Doq | Self::Doh3 | Self::Odoh3)
     }
@@ -130,10 +135,12 @@ pub(crate) enum Refusal {
     OverloadQuery,
     Token,
     Denied,
+    NotAllowed,
+    UnprovenBytes,
 }
 
 impl Refusal {
-    const LABELS: [&str; 7] = [
+    const LABELS: [&str; 9] = [
         "client_rate",
         "client_connections",
         "full",
@@ -141,6 +148,8 @@ impl Refusal {
         "overload_query",
         "token",
         "denied",
+        "not_allowed",
+        "unproven_bytes",
     ];
 }
 
@@ -308,6 +317,11 @@ static QUERIES: LazyLock<[QueryMetrics; 8]> = LazyLock::new(|| {
         durations: durations.with_label_values(&[label]),
     })
 });
+
+/// Returns how often a client has been turned away for who it is.
+pub(crate) fn not_allowed() -> u64 {
+    REFUSALS[Refusal::NotAllowed as usize].get()
+}
 
 static REFUSALS: LazyLock<[IntCounter; Refusal::LABELS.len()]> = LazyLock::new(|| {
     let family =

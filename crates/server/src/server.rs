@@ -136,9 +136,13 @@ impl Server {
     /// Adds the listeners and the load to `status`.
     pub fn report(&self, status: &mut Status) {
         for &(transport, address) in self.0.addresses.lock().iter() {
+            let limits = self.0.limits.load();
+            let clients = (!transport.is_internal()).then(|| limits.describe_audience(transport));
             let transport = transport.label();
-            let entry = ListenerEntry { transport, address };
-            status.push("listeners", format_args!("{transport:5} {address}"), entry);
+            let whom =
+                clients.as_ref().map(|clients| format!("  for {clients}")).unwrap_or_default();
+            let entry = ListenerEntry { transport, address, clients };
+            status.push("listeners", format_args!("{transport:5} {address}{whom}"), entry);
         }
         for address in sockets::absent_addresses() {
             status.warn(format_args!(
@@ -168,6 +172,8 @@ impl Server {
             shed,
         };
         status.set("load", text, entry);
+        let refused = metrics::not_allowed();
+        status.set("not_allowed", format_args!("{refused} refused since the start"), refused);
 
         // An overloaded machine stays ready: taking it out would only overload the others.
         if unix_time() <= self.0.last_overload.load(Relaxed) + OVERLOAD_WARNING_SECONDS {
@@ -228,6 +234,7 @@ impl Server {
 struct ListenerEntry {
     transport: &'static str,
     address: SocketAddr,
+    clients: Option<String>,
 }
 
 #[derive(Serialize)]

@@ -11,6 +11,9 @@ use oblique_service::sockets::{Type, Wanted};
 use oblique_service::{Budget, Size};
 use serde::Deserialize;
 
+use crate::clients::{Audience, Audiences};
+use crate::metrics::Transport;
+
 /// One transport's table, such as `[doh]`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -95,6 +98,8 @@ impl Listeners {
 pub struct Limits {
     /// Queries a second from one client.
     pub client_rate: u32,
+    /// Bytes a second of amplification, in UDP replies to a client that has not proved its address.
+    pub unproven_bytes: Size,
     /// Open connections from one client.
     pub client_connections: u32,
     /// IPv4 addresses that share this many bits are one client.
@@ -103,6 +108,11 @@ pub struct Limits {
     pub ipv6_prefix: u8,
     /// Clients that have no limit of their own. `None` stands for loopback.
     pub exempt: Option<Networks>,
+    /// If set, only these clients get any service.
+    pub allow: Option<Networks>,
+    /// Who is answered among those. The role works it out from its other settings.
+    #[serde(skip)]
+    pub audiences: Audiences,
     /// Clients that get no service, even if they are exempt.
     pub deny: Networks,
     /// Open connections in all. `None` leaves it to the limit on descriptors.
@@ -128,10 +138,13 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             client_rate: 1000,
+            unproven_bytes: Size(32 << 10),
             client_connections: 256,
             ipv4_prefix: 32,
             ipv6_prefix: 56,
             exempt: None,
+            allow: None,
+            audiences: Audiences::default(),
             deny: Networks::default(),
             max_connections: None,
             max_memory: None,
@@ -148,6 +161,40 @@ impl Limits {
     /// Returns how much of each thing fits in `max_memory` and the limit on descriptors.
     pub fn budget(&self) -> Budget {
         Budget::new(self.max_memory)
+    }
+
+    /// Returns the audience of listeners that are not meant for the public. It is `default` only if
+    /// neither `allow_clients` nor `allow` names one.
+    pub fn own_clients(&self, allow_clients: &Networks, default: Audience) -> Audience {
+        match (allow_clients.0.is_empty(), &self.allow) {
+            (false, _) => Audience::Listed(allow_clients.clone()),
+            (true, Some(_)) => Audience::Everyone,
+            (true, None) => default,
+        }
+    }
+
+    /// Logs who may use each of the listeners, which are given with their tables' names.
+    pub fn log_audiences(&self, listeners: &[(&str, &Listener, Transport)]) {
+        for (name, _, transport) in listeners.iter().filter(|(_, table, _)| table.port().is_some())
+        {
+            tracing::info!("[{name}] serves {}", self.describe_audience(*transport));
+        }
+    }
+
+    pub(crate) fn describe_audience(&self, transport: Transport) -> String {
+        match (self.audience(transport), &self.allow) {
+            (audience, None) => audience.to_string(),
+            (Audience::Everyone, Some(allow)) => allow.to_string(),
+            (audience, Some(allow)) => format!("{audience}, if also in {allow}"),
+        }
+    }
+
+    pub(crate) fn audience(&self, transport: Transport) -> &Audience {
+        match transport {
+            Transport::Udp | Transport::Tcp => &self.audiences.plain,
+            Transport::Dot | Transport::Doq => &self.audiences.encrypted,
+            _ => &self.audiences.web,
+        }
     }
 
     pub(crate) fn is_exempt(&self, client: IpAddr) -> bool {

@@ -25,6 +25,8 @@ pub struct Edns {
     pub nsid: bool,
     /// It carries a keepalive option (RFC 7828); the timeout is zero in a query.
     pub keepalive: Option<Duration>,
+    /// The value of its first cookie option (RFC 7873).
+    pub cookie: Option<Box<[u8]>>,
     /// Its first Extended DNS Error.
     pub error: Option<ExtendedError>,
 }
@@ -72,6 +74,7 @@ impl Edns {
     fn note_option(&mut self, code: u16, value: &[u8]) {
         match code {
             NSID => self.nsid = true,
+            COOKIE if self.cookie.is_none() => self.cookie = Some(value.into()),
             PADDING => self.padded = true,
             KEEPALIVE => {
                 let units = read_u16(value, 0).unwrap_or(0);
@@ -89,6 +92,7 @@ pub(crate) struct Opt<'a> {
     pub(crate) extended_rcode: u8,
     pub(crate) dnssec_ok: bool,
     pub(crate) nsid: Option<&'a [u8]>,
+    pub(crate) cookie: Option<&'a [u8]>,
     pub(crate) keepalive: Option<Keepalive>,
     pub(crate) error: Option<&'a ExtendedError>,
     pub(crate) hides_subnet: bool,
@@ -107,6 +111,7 @@ impl Opt<'_> {
     /// Its length with an empty padding option.
     pub(crate) fn least_len(&self) -> usize {
         let nsid = self.nsid.map_or(0, |id| OPTION_HEADER_LEN + id.len());
+        let cookie = self.cookie.map_or(0, |cookie| OPTION_HEADER_LEN + cookie.len());
         let keepalive = match self.keepalive {
             None => 0,
             Some(Keepalive::Request) => OPTION_HEADER_LEN,
@@ -116,7 +121,7 @@ impl Opt<'_> {
             self.error.map_or(0, |error| OPTION_HEADER_LEN + 2 + error.clipped_text().len());
         let padding = self.pad_to_block.map_or(0, |_| OPTION_HEADER_LEN);
         let subnet = if self.hides_subnet { OPTION_HEADER_LEN + 4 } else { 0 };
-        EMPTY_OPT_LEN + nsid + keepalive + error + subnet + padding
+        EMPTY_OPT_LEN + nsid + cookie + keepalive + error + subnet + padding
     }
 
     /// Appends it to the message that begins at `start` in `out`.
@@ -131,9 +136,11 @@ impl Opt<'_> {
         put(out, [RecordType::OPT.0, UDP_PAYLOAD]);
         out.extend([self.extended_rcode, 0, flags, 0]);
         put(out, [(least_len - EMPTY_OPT_LEN + padding) as u16]);
-        if let Some(id) = self.nsid {
-            put(out, [NSID, id.len() as u16]);
-            out.extend(id);
+        for (code, value) in [(NSID, self.nsid), (COOKIE, self.cookie)] {
+            if let Some(value) = value {
+                put(out, [code, value.len() as u16]);
+                out.extend(value);
+            }
         }
         match self.keepalive {
             Some(Keepalive::Timeout(timeout)) => {
@@ -181,6 +188,7 @@ const KEEPALIVE_UNIT: Duration = Duration::from_millis(100);
 
 const NSID: u16 = 3;
 const CLIENT_SUBNET: u16 = 8;
+const COOKIE: u16 = 10;
 const KEEPALIVE: u16 = 11;
 const PADDING: u16 = 12;
 const EXTENDED_ERROR: u16 = 15;

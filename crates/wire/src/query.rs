@@ -18,6 +18,8 @@ pub struct Query {
     pub(crate) spelling: Option<Box<[u8]>>,
     /// What the reply gives as its NSID.
     pub(crate) server_id: Option<Arc<str>>,
+    /// What the reply gives as its cookie.
+    pub reply_cookie: Option<[u8; 24]>,
 }
 
 impl Query {
@@ -53,10 +55,14 @@ impl Query {
         if edns.as_ref().is_some_and(|edns| edns.version != 0) {
             return Err(BADVERS);
         }
+        let cookie = edns.as_ref().and_then(|edns| edns.cookie.as_ref());
+        if cookie.is_some_and(|cookie| !matches!(cookie.len(), 8 | 16..=40)) {
+            return Err(FORMERR);
+        }
         question.dnssec_ok = edns.as_ref().is_some_and(|edns| edns.dnssec_ok);
         question.checking_disabled = header.has(Header::CD);
         let spelling = (spelling != question.name.wire()).then(|| spelling.into());
-        Ok(Self { question, header, edns, spelling, server_id: None })
+        Ok(Self { question, header, edns, spelling, server_id: None, reply_cookie: None })
     }
 }
 
@@ -69,6 +75,7 @@ impl From<Question> for Query {
             edns: Some(Edns { dnssec_ok: question.dnssec_ok, ..Edns::default() }),
             spelling: None,
             server_id: None,
+            reply_cookie: None,
             question,
         }
     }

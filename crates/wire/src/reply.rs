@@ -89,12 +89,17 @@ impl Query {
             extended_rcode: 0,
             dnssec_ok: edns.dnssec_ok,
             nsid: self.server_id.as_deref().map(str::as_bytes),
+            cookie: self.reply_cookie.as_ref().map(|cookie| &cookie[..]),
             keepalive,
             error: answer.error.as_ref(),
             pad_to_block: (is_encrypted && edns.padded).then_some(REPLY_BLOCK),
         };
-        if opt.nsid.is_some() && self.question.end() + opt.least_len() > self.size_limit(style) {
+        let fits = |opt: &Opt<'_>| self.question.end() + opt.least_len() <= self.size_limit(style);
+        if opt.nsid.is_some() && !fits(&opt) {
             opt.nsid = None;
+        }
+        if opt.error.is_some() && !fits(&opt) {
+            opt.error = None;
         }
         Some(opt)
     }

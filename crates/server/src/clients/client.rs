@@ -9,11 +9,11 @@ use arc_swap::ArcSwap;
 use oblique_service::Budget;
 use tokio::time::Instant;
 
-use super::datagram_rates::DatagramRates;
+use super::datagrams::Datagrams;
 use super::sampler::ClientSampler;
 use super::sources::{Source, SourceKey, Sources};
 use super::{DenyList, Event};
-use crate::metrics::{Refusal, count_refusal};
+use crate::metrics::{Refusal, Transport, count_refusal};
 use crate::overload::{FlowId, InFlight, Overloaded, Permit, Scheduler, Ticket, Work};
 use crate::settings::Limits;
 
@@ -25,7 +25,7 @@ pub(crate) struct Clients {
     pub(crate) in_flight: InFlight,
     budget: ArcSwap<Budget>,
     sources: Sources,
-    datagram_rates: DatagramRates,
+    pub(super) datagrams: Datagrams,
 }
 
 /// The party behind a request. A service asks it for leave before doing costly work.
@@ -58,7 +58,7 @@ impl Clients {
             in_flight: InFlight::default(),
             budget: ArcSwap::from_pointee(limits.budget()),
             sources: Sources::new(),
-            datagram_rates: DatagramRates::new(),
+            datagrams: Datagrams::new(),
         }
     }
 
@@ -100,15 +100,27 @@ impl Clients {
         is_denied
     }
 
-    /// Counts a query that came without a connection, and returns whether it is within its rate.
-    /// An exempt client is not even looked up, which keeps a stub's cache hits cheap.
-    pub(crate) fn admits_datagram(&self, address: IpAddr, limits: &Limits, now: Instant) -> bool {
-        self.sampler.record(address, Event::Query);
-        if limits.client_rate == 0 || limits.is_exempt(address) {
-            return true;
+    /// Returns whether `limits.allow` leaves `address` out, and if so counts the refusal.
+    pub(crate) fn excludes(&self, address: IpAddr, limits: &Limits) -> bool {
+        let is_excluded = limits.allow.as_ref().is_some_and(|allow| !allow.contain(address));
+        if is_excluded {
+            self.note_refusal(address, Refusal::NotAllowed);
         }
-        let prefix = limits.prefix_of(address);
-        self.note_rate(address, self.datagram_rates.spend(prefix, 1, limits.client_rate, now))
+        is_excluded
+    }
+
+    /// Returns whether `transport` answers `address`, and if not counts the refusal.
+    pub(crate) fn is_in_audience(
+        &self,
+        address: IpAddr,
+        transport: Transport,
+        limits: &Limits,
+    ) -> bool {
+        let is_in = limits.audience(transport).contains(address);
+        if !is_in {
+            self.note_refusal(address, Refusal::NotAllowed);
+        }
+        is_in
     }
 
     pub(crate) fn note_refusal(&self, address: IpAddr, refusal: Refusal) {
@@ -123,17 +135,21 @@ impl Clients {
     }
 
     /// Counts a refusal unless the client `is_within_rate`, and returns that.
-    fn note_rate(&self, address: IpAddr, is_within_rate: bool) -> bool {
+    pub(super) fn note_rate(&self, address: IpAddr, is_within_rate: bool) -> bool {
         if !is_within_rate {
             self.note_refusal(address, Refusal::ClientRate);
         }
         is_within_rate
     }
 
+    pub(super) fn source(&self, key: SourceKey) -> Arc<Source> {
+        self.sources.get(key, self.budget.load().sources())
+    }
+
     fn client(self: &Arc<Self>, address: IpAddr, key: SourceKey, is_exempt: bool) -> Client {
         Client(Arc::new(Inner {
             address,
-            source: self.sources.get(key, self.budget.load().sources()),
+            source: self.source(key),
             clients: self.clone(),
             is_exempt,
             is_active_connection: AtomicBool::new(false),

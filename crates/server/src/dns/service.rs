@@ -55,7 +55,7 @@ pub(super) struct Miss {
 impl dyn DnsService {
     /// Returns the answer, however long that takes. A cache miss waits for its turn.
     pub async fn resolve(&self, question: &Question, client: &Client) -> Answer {
-        match self.start(question, Some(client)) {
+        match self.start(question, Ok(client)) {
             Start::Answered(answer) => answer,
             Start::Miss(miss) => Box::pin(self.finish(question, miss)).await,
         }
@@ -89,11 +89,15 @@ impl dyn DnsService {
         asked.transport.count_reply(&out[start..], asked.at);
     }
 
-    /// Does what needs no waiting. `client` is `None` if the query is not admitted.
-    pub(super) fn start(&self, question: &Question, client: Option<&Client>) -> Start {
-        let Some(client) = client else {
-            let error = ExtendedError::new(ExtendedError::PROHIBITED, "too many queries");
-            return Start::Answered(Answer::refusal(question, error));
+    /// Does what needs no waiting. A query that is not admitted has a reason in place of a client.
+    pub(super) fn start(
+        &self,
+        question: &Question,
+        client: Result<&Client, &'static str>,
+    ) -> Start {
+        let client = match client {
+            Ok(client) => client,
+            Err(reason) => return Start::Answered(prohibited(question, reason)),
         };
         match self.answer_now(question, client.address()) {
             Some(answer) => Start::Answered(answer),
@@ -121,6 +125,10 @@ pub(super) fn start_miss(question: &Question, client: &Client) -> Start {
         Ok(ticket) => Start::Miss(Miss { client: client.clone(), ticket }),
         Err(Overloaded) => Start::Answered(overloaded(question)),
     }
+}
+
+pub(super) fn prohibited(question: &Question, reason: &'static str) -> Answer {
+    Answer::refusal(question, ExtendedError::new(ExtendedError::PROHIBITED, reason))
 }
 
 fn overloaded(question: &Question) -> Answer {

@@ -108,7 +108,7 @@ impl<S: Stream> Connection<'_, S> {
         while self.has_room_to_reply()
             && let Some(asked) = self.postponed.pop_front()
         {
-            let start = self.service.start(&asked.query.question, Some(self.session.client()));
+            let start = self.service.start(&asked.query.question, Ok(self.session.client()));
             self.proceed(asked, start);
         }
         if !self.unread.is_empty() {

@@ -1,20 +1,22 @@
 //! DNS over UDP. Each reply leaves from the address that was asked.
 
 use std::io::{self, IoSliceMut};
+use std::net::IpAddr;
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use oblique_service::platform;
-use oblique_wire::{Query, Rejection, ReplyStyle};
+use oblique_wire::{Answer, Header, Query, Question, Rcode, Rejection, ReplyStyle, UDP_PAYLOAD};
 use quinn::udp::{RecvMeta, Transmit, UdpSocketState};
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::time::Instant;
 
-use super::service::{Miss, Start, start_miss};
+use super::service::{Miss, Start, prohibited, start_miss};
 use super::{Asked, DnsService};
+use crate::clients::{Admission, Clients};
 use crate::connection::Frontend;
 use crate::metrics::Transport;
 use crate::settings::Limits;
@@ -110,11 +112,10 @@ impl Listener {
     ) {
         let clients = &self.frontend.shared.clients;
         let address = sender.addr.ip().to_canonical();
-        // The source may be forged, so a client that is not admitted gets nothing at all.
-        if clients.denies(address) || !clients.admits_datagram(address, limits, now) {
-            return;
-        }
-        let query = match Query::parse(message) {
+        let mut parsed = Query::parse(message);
+        let admission = clients.admit_datagram(parsed.as_mut().ok(), address, limits, now);
+        let query = match parsed {
+            _ if admission == Admission::Drop => return,
             Ok(query) => query,
             Err(Rejection::Reply(refusal)) => {
                 Transport::Udp.count_reply(&refusal, now);
@@ -122,27 +123,71 @@ impl Listener {
             }
             Err(Rejection::NotAQuery) => return,
         };
-        let start = match self.service.answer_now(&query.question, address) {
-            Some(answer) => Start::Answered(answer),
-            None => start_miss(&query.question, &clients.unproven(address, limits)),
-        };
+        let start = self.start(&query.question, admission, address, limits);
         let asked = Asked { query, transport: Transport::Udp, client: address, at: now };
+        let unproven_len = (admission == Admission::Unproven).then_some(message.len());
         match start {
-            Start::Answered(answer) => {
-                self.service.write_reply(&asked, &answer, ReplyStyle::Udp, out)
-            }
+            Start::Answered(answer) => self.write_reply(&asked, answer, unproven_len, limits, out),
             Start::Miss(miss) => {
-                let looking_up = self.clone().look_up(asked, miss, *sender);
+                let looking_up = self.clone().look_up(asked, miss, unproven_len, *sender);
                 self.frontend.shared.shutdown.spawn(looking_up);
             }
         }
     }
 
-    async fn look_up(self: Arc<Self>, asked: Asked, miss: Miss, sender: RecvMeta) {
+    fn start(
+        &self,
+        question: &Question,
+        admission: Admission,
+        address: IpAddr,
+        limits: &Limits,
+    ) -> Start {
+        let identify = match admission {
+            Admission::Proven => Clients::identify,
+            Admission::Unproven => Clients::unproven,
+            Admission::Truncate => return Start::Answered(truncated(question)),
+            Admission::Refuse | Admission::Drop => {
+                return Start::Answered(prohibited(question, ""));
+            }
+        };
+        match self.service.answer_now(question, address) {
+            Some(answer) => Start::Answered(answer),
+            None => start_miss(question, &identify(&self.frontend.shared.clients, address, limits)),
+        }
+    }
+
+    async fn look_up(
+        self: Arc<Self>,
+        asked: Asked,
+        miss: Miss,
+        unproven_len: Option<usize>,
+        sender: RecvMeta,
+    ) {
         let answer = self.service.finish(&asked.query.question, miss).await;
         let mut reply = Vec::new();
-        self.service.write_reply(&asked, &answer, ReplyStyle::Udp, &mut reply);
+        let settings = self.frontend.settings.load();
+        self.write_reply(&asked, answer, unproven_len, &settings.limits, &mut reply);
         self.send(&reply, &sender);
+    }
+
+    /// `unproven_len` is the query's length, unless its source is proven.
+    fn write_reply(
+        &self,
+        asked: &Asked,
+        mut answer: Answer,
+        unproven_len: Option<usize>,
+        limits: &Limits,
+        out: &mut Vec<u8>,
+    ) {
+        let error_len = answer.error.as_ref().map_or(0, |error| error.text.len());
+        let reply_len = (answer.message.len() + error_len).min(UDP_PAYLOAD.into());
+        let clients = &self.frontend.shared.clients;
+        if unproven_len
+            .is_some_and(|len| !clients.admits_reply(asked.client, len, reply_len, limits))
+        {
+            answer = truncated(&asked.query.question);
+        }
+        self.service.write_reply(asked, &answer, ReplyStyle::Udp, out);
     }
 
     fn send_all(&self, replies: &Replies) {
@@ -169,6 +214,12 @@ impl Listener {
     }
 }
 
+fn truncated(question: &Question) -> Answer {
+    let mut answer = Answer::empty(question, Rcode::NOERROR);
+    answer.set_flag(Header::TC, true);
+    answer
+}
+
 const BATCH: usize = 32;
 /// A client that asks again as soon as it is refused never lets the socket run dry. This leaves
 /// about half of the processor for the queries that were accepted.
@@ -180,12 +231,12 @@ const MAX_READERS: usize = 8;
 
 #[cfg(test)]
 mod tests {
-    use std::net::{IpAddr, Ipv4Addr};
+    use std::net::Ipv4Addr;
     use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
     use futures_util::future::BoxFuture;
     use oblique_service::Shutdown;
-    use oblique_wire::{Answer, QueryStyle, Question, Rcode, RecordType};
+    use oblique_wire::{QueryStyle, RecordType};
 
     use super::*;
     use crate::{Server, settings};

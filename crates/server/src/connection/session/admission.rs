@@ -33,12 +33,16 @@ impl Session {
         (!self.is_closing()).then_some(())
     }
 
-    /// Counts a DNS query, and returns its client unless that is denied or over its rate.
-    pub(crate) fn admit_query(&mut self, now: Instant) -> Option<&Client> {
+    /// Counts a DNS query, and returns its client or the text with which to refuse it.
+    pub(crate) fn admit_query(&mut self, now: Instant) -> Result<&Client, &'static str> {
         self.count_query(now);
-        let is_admitted = self.close_reason != Some(CloseReason::Denied)
-            && self.client.admits_query(self.limits(), now);
-        is_admitted.then_some(&self.client)
+        let (address, limits) = (self.client.address(), self.limits());
+        if !self.shared().clients.is_in_audience(address, self.transport(), limits) {
+            return Err("");
+        }
+        let is_admitted =
+            self.close_reason != Some(CloseReason::Denied) && self.client.admits_query(limits, now);
+        is_admitted.then_some(&self.client).ok_or("too many queries")
     }
 
     /// Counts an HTTP request, and returns its client or the status with which to refuse it.
@@ -59,6 +63,15 @@ impl Session {
         }
         let client =
             if self.is_balancer() { self.forwarded_client(request)? } else { self.client.clone() };
+        let (clients, address) = (&self.shared().clients, client.address());
+        if clients.excludes(address, self.limits())
+            || !clients.is_in_audience(address, self.transport(), self.limits())
+        {
+            if !self.is_balancer() {
+                self.close(CloseReason::Denied);
+            }
+            return Err(StatusCode::FORBIDDEN);
+        }
         if !client.admits_query(self.limits(), now) {
             return Err(StatusCode::TOO_MANY_REQUESTS);
         }
@@ -91,7 +104,12 @@ impl Session {
         if self.transport().is_internal() {
             return;
         }
-        if self.shared().clients.denies(self.client.address()) {
+        let (clients, address) = (&self.shared().clients, self.client.address());
+        // On HTTP, `allow` waits for a request. The peer may be a balancer, or an ACME server that
+        // has come for its challenge.
+        let is_excluded =
+            || !self.transport().is_http() && clients.excludes(address, self.limits());
+        if clients.denies(address) || is_excluded() {
             return self.close(CloseReason::Denied);
         }
         // A balancer's connections carry many clients, whose requests are limited one by one.
