@@ -13,6 +13,7 @@ use oblique_upstream::{Host, Scheme, ServerUrl};
 use serde::Deserialize;
 
 use crate::destination::Authority;
+use crate::targets::DeniedHost;
 
 /// The proxy's config file.
 #[derive(Debug, Default, Deserialize)]
@@ -42,6 +43,8 @@ pub(crate) struct TargetsTable {
     #[serde(deserialize_with = "one_or_many")]
     pub(crate) allow: Vec<Authority>,
     pub(crate) allow_only: bool,
+    #[serde(deserialize_with = "one_or_many")]
+    pub(crate) deny: Vec<DeniedHost>,
     pub(crate) ca: Option<ConfigPath>,
     /// Files of bearer tokens, for listed targets that want one.
     pub(crate) tokens: HashMap<Authority, ConfigPath>,
@@ -85,6 +88,7 @@ impl Default for TargetsTable {
         Self {
             allow: Vec::new(),
             allow_only: false,
+            deny: Vec::new(),
             ca: None,
             tokens: HashMap::new(),
             rate: None,

@@ -9,16 +9,16 @@ use std::time::Duration;
 use oblique_certificate_flags::CertificateFlags;
 use oblique_credentials::{ActiveCredentials, Credentials, FleetContext, KeyProviders};
 use oblique_daemon::config::ServiceTable;
-use oblique_daemon::ctl::{Reply, Sample, top_clients};
+use oblique_daemon::ctl::{Reply, TargetDenial};
 use oblique_daemon::{Common, Daemon, Environment, Flags, RestartOnly};
 use oblique_server::{Audience, Server, Transport};
 use oblique_service::config::{ConfigPath, replace_if_given, replace_unless_empty};
 use oblique_service::{Failure, Status};
 use oblique_upstream::stamp::{self, Properties, Role};
 use oblique_upstream::{Scheme, ServerUrl};
-use serde::Deserialize;
 
 use crate::config::Config;
+use crate::control::{self, Command, StoredRules};
 use crate::destination::Authority;
 use crate::metrics;
 use crate::relay::{Policy, Relay};
@@ -59,20 +59,6 @@ pub struct Prepared {
     policy: Policy,
 }
 
-/// The proxy's commands. It resolves nothing, so its `top` knows no zones.
-#[derive(clap::Subcommand, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Command {
-    #[command(subcommand)]
-    Top(Top),
-}
-
-#[derive(clap::Subcommand, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Top {
-    Clients(Sample),
-}
-
 /// A proxy that has started.
 pub struct Running {
     relay: Arc<Relay>,
@@ -84,7 +70,7 @@ impl<P: KeyProviders> Daemon for Args<P> {
     type Config = Config;
     type Prepared = Prepared;
     type Command = Command;
-    type Rules = ();
+    type Rules = StoredRules;
     type Running = Running;
 
     fn flags(&self) -> &Flags {
@@ -198,10 +184,16 @@ impl<P: KeyProviders> Daemon for Args<P> {
         running.relay.policy.load().targets.report(status);
     }
 
-    async fn execute(_: &Running, server: &Server, command: Command) -> Result<Reply, Failure> {
-        match command {
-            Command::Top(Top::Clients(sample)) => top_clients(server, sample).await,
-        }
+    async fn execute(
+        running: &Running,
+        server: &Server,
+        command: Command,
+    ) -> Result<Reply, Failure> {
+        command.execute(&running.relay.policy.load_full().targets, server).await
+    }
+
+    fn deny_target(running: &Running, denial: TargetDenial) -> Option<Result<Reply, Failure>> {
+        Some(control::deny(&running.relay.policy.load().targets, denial))
     }
 
     fn is_change(command: &Command) -> bool {
@@ -210,10 +202,12 @@ impl<P: KeyProviders> Daemon for Args<P> {
         }
     }
 
-    fn rules(_: &Running) {}
+    fn rules(running: &Running) -> StoredRules {
+        StoredRules { denied_targets: running.relay.policy.load().targets.oversight.denied.list() }
+    }
 
-    fn restore_rules(_: &Running, (): ()) -> Result<(), Failure> {
-        Ok(())
+    fn restore_rules(running: &Running, rules: StoredRules) -> Result<(), Failure> {
+        Ok(running.relay.policy.load().targets.oversight.denied.add(rules.denied_targets)?)
     }
 
     fn flush_command(_: &str) -> Option<Command> {

@@ -5,6 +5,7 @@
 //! all clients share. `tunnel.rs` lets a client check that copy against the target's own.
 
 mod config;
+mod control;
 mod daemon;
 mod destination;
 mod metrics;

@@ -187,6 +187,9 @@ impl Policy {
 
 async fn send(query: &CheckedQuery, targets: &Targets) -> Result<Response<Bytes>, Refusal> {
     let CheckedQuery { protocol, target, uri, sealed, key } = query;
+    if let Some(vetting) = target.vetting(*protocol, targets) {
+        vetting.await?;
+    }
     if let Some(key) = key
         && let Some(copy) = target.copy_without(*protocol, key, targets).await?
     {

@@ -1,5 +1,7 @@
 //! Other people's clients against our target.
 
+mod access;
+
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use oblique_testkit::browsers::chromium;
 use oblique_testkit::dns::{self, Message, query, summary};

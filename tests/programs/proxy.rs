@@ -2,7 +2,9 @@ use std::io::{Read, Write};
 
 use oblique_testkit::dns::{self, query, summary, with_option};
 use oblique_testkit::web::{self, Fake, ODOH, header};
-use oblique_testkit::{Daemon, Relay, Site, assert_has, free_address, in_parallel};
+use oblique_testkit::{
+    Daemon, Relay, Site, assert_has, eventually, free_address, in_parallel, meanwhile,
+};
 
 use crate::sealing::{key_list, new_key, seal};
 
@@ -183,4 +185,47 @@ fn tunnel(site: &Site, proxy: &Daemon, port: u16) -> (String, dns::Dot) {
     let mut head = [0; 1000];
     let length = stream.0.read(&mut head).unwrap();
     (String::from_utf8_lossy(&head[..length]).into_owned(), stream)
+}
+
+#[test]
+fn a_target_is_denied_by_the_config_or_by_a_command_that_outlasts_a_crash() {
+    let site = Site::default();
+    let target = Fake::new(&site.pki, |_| web::reply(200, ODOH, "sealed"));
+    let mut proxy =
+        site.proxy(&[target.address], "state-dir = 'state'\ntargets.deny = 'Victim.test.'");
+    let listed = format!("localhost:{}", target.address.port());
+    let status = |proxy: &Daemon, host: &str| {
+        let request = web::post(&relay_url(proxy, host, "/dns-query"), ODOH, any_sealed_query());
+        web::send(&site.pki.client("h2"), request).status().as_u16()
+    };
+    assert_eq!(
+        [&listed, "victim.test", "WWW.victim.test."].map(|host| status(&proxy, host)),
+        [200, 403, 403]
+    );
+    assert_has!(proxy.try_ctl("deny remove --target victim.test").2, "targets.deny");
+    assert_has!(proxy.try_ctl("deny --target https://victim.test/").2, "no scheme");
+
+    proxy.ctl("deny --target LOCALHOST --for 1h");
+    assert!(proxy.reload(""));
+    assert_eq!(status(&proxy, &listed), 403);
+    proxy.kill();
+    proxy.start_again();
+    meanwhile(
+        |_| assert_eq!(status(&proxy, &listed), 403),
+        || {
+            eventually("a sample", || {
+                let top = &proxy.ctl_json("top targets --for 300ms")["targets"][0];
+                top["target"] == "localhost" && top["denied"] == top["requests"]
+            });
+        },
+    );
+    assert_has!(
+        proxy.ctl("deny list"),
+        "target localhost  for another",
+        "target victim.test  by the config"
+    );
+    assert_eq!(proxy.ctl_json("deny list")["targets"][1]["target"], "victim.test");
+    proxy.ctl("deny remove --target localhost");
+    assert_eq!((status(&proxy, &listed), target.seen("POST").len()), (200, 2));
+    assert_has!(site.target("").try_ctl("deny --target localhost").2, "only a proxy");
 }

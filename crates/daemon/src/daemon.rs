@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::config::{ControlSocket, ServiceTable};
-use crate::ctl::{Controller, Reply};
+use crate::ctl::{Controller, Reply, TargetDenial};
 use crate::{Flags, RestartOnly};
 
 /// A daemon's command line, and how to start from it.
@@ -74,6 +74,11 @@ pub trait Daemon: 'static {
     /// Returns whether a command changes anything. Such a command never overlaps with the start of
     /// a successor, which would miss the change.
     fn is_change(command: &Self::Command) -> bool;
+
+    /// Carries out the part of `deny` that is about targets, if it relays to any.
+    fn deny_target(_running: &Self::Running, _: TargetDenial) -> Option<Result<Reply, Failure>> {
+        None
+    }
 
     /// Returns its own rules that are in force, so that they can be stored.
     fn rules(running: &Self::Running) -> Self::Rules;

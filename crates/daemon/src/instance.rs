@@ -74,7 +74,9 @@ impl<'a, D: Daemon> Instance<'a, D> {
             }
             Command::Shared(SharedCommand::Drain { end }) => self.drain.order(!end).await,
             Command::Shared(SharedCommand::LogLevel { level }) => Ok(self.change_log_level(level)),
-            Command::Shared(SharedCommand::Deny(deny)) => ctl::deny(&self.server, deny),
+            Command::Shared(SharedCommand::Deny(deny)) => {
+                ctl::deny(&self.server, deny, |denial| D::deny_target(&self.running, denial))
+            }
             // They are stored after every change, as which this counts.
             Command::Shared(SharedCommand::StoreRules) => Ok(Reply::new("", ())),
             Command::Own(command) => D::execute(&self.running, &self.server, command).await,

@@ -28,6 +28,7 @@ impl Command {
     ) -> Result<Reply, Failure> {
         match self {
             Self::Top(Top::Clients(sample)) => top_clients(server, sample).await,
+            Self::Top(Top::Targets(_)) => Err(Failure::new("only a proxy relays to targets")),
             Self::Top(Top::Zones(sample)) => top_zones(resolver, sample).await,
             Self::Trace(arguments) => trace(resolver, &arguments, view, own_answer).await,
             Self::Flush(arguments) => flush(resolver, &arguments),

@@ -52,6 +52,8 @@ pub enum Top {
     Clients(Sample),
     /// Show the zones that are asked for most; no client is recorded
     Zones(Sample),
+    /// Proxy: show the hosts that clients name most; no client is recorded
+    Targets(Sample),
 }
 
 /// The arguments of `trace`.

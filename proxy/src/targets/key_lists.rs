@@ -55,6 +55,11 @@ impl KeyLists {
         self.reports.fetch_add(1, Relaxed);
     }
 
+    /// Returns whether a valid list has ever been fetched.
+    pub(crate) fn has_had_one(&self) -> bool {
+        !self.choices.read().is_empty()
+    }
+
     /// Returns whether `key` is what stubs take from the latest list at `path`.
     pub(crate) fn is_current(&self, path: &str, key: &NamedKey) -> bool {
         self.choices.read().get(path).is_some_and(|choices| choices.contains(key))

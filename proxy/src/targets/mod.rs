@@ -1,10 +1,11 @@
 //! Which targets may be reached.
 
 mod key_lists;
+mod oversight;
 mod redirects;
 mod target;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
@@ -24,6 +25,7 @@ use crate::destination::Authority;
 use crate::metrics;
 use crate::response::Refusal;
 pub(crate) use key_lists::KeyList;
+pub(crate) use oversight::{DeniedHost, Oversight, TargetCount};
 pub(crate) use target::Target;
 use target::TargetSettings;
 
@@ -32,6 +34,9 @@ pub(crate) struct Targets {
     listed: HashMap<Authority, Listed>,
     /// `None` if only listed targets may be reached.
     unlisted: Option<Arc<Unlisted>>,
+    /// The hosts under `deny`.
+    pub(crate) denied: HashSet<String>,
+    pub(crate) oversight: Arc<Oversight>,
     table: TargetsTable,
     trust: Trust,
 }
@@ -58,6 +63,8 @@ impl Targets {
         let mut targets = Self {
             listed: HashMap::new(),
             unlisted: (!table.allow_only).then(|| unlisted().into()),
+            denied: table.deny.iter().map(|host| host.0.clone()).collect(),
+            oversight: Oversight::new().into(),
             table: table.clone(),
             trust: Trust::load(table.ca.as_deref())?,
         };
@@ -72,6 +79,7 @@ impl Targets {
 
     /// Keeps the connections and key lists of `old` wherever a reload has changed nothing for them.
     pub(crate) fn inherit(&mut self, old: &Self) {
+        self.oversight = old.oversight.clone();
         if !self.table.treats_targets_like(&old.table) || !is_same_trust(&self.trust, &old.trust) {
             return;
         }
@@ -86,6 +94,10 @@ impl Targets {
     }
 
     pub(crate) fn get(&self, authority: &Authority) -> Result<Arc<Target>, Refusal> {
+        if self.oversight.denies(&authority.0.host, &self.denied) {
+            let reason = "this proxy's operator has denied that target";
+            return Err(Refusal::denied(StatusCode::FORBIDDEN, reason));
+        }
         if let Some(listed) = self.listed.get(authority) {
             return Ok(listed.target.clone());
         }

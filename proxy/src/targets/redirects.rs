@@ -1,7 +1,7 @@
 //! Follows a gateway that has moved away from its well-known path (RFC 9540, section 5).
 
 use bytes::Bytes;
-use http::{Request, Response, StatusCode, Uri};
+use http::{Method, Request, Response, StatusCode, Uri};
 use oblique_odoh::Protocol;
 use oblique_odoh_client::MAX_REDIRECTS;
 use oblique_upstream::{Error, Scheme, ServerUrl};
@@ -37,6 +37,11 @@ impl Targets {
             if !(to.is_same_server(target.url()) || next.is_listed || is_well_known(&uri)) {
                 let reason = "the gateway redirects to a path of another host, which is not listed";
                 return Err(Refusal::denied(StatusCode::FORBIDDEN, reason));
+            }
+            if request(&uri).method() == Method::POST
+                && let Some(vetting) = next.vetting(protocol, self)
+            {
+                vetting.await?;
             }
             if !next.admits_query() {
                 return Err(Refusal::too_many_queries());

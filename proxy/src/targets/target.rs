@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::uri::PathAndQuery;
 use http::{Request, Response, StatusCode, Uri};
 use oblique_net::{Bucket, Stream, media};
@@ -150,6 +151,19 @@ impl Target {
         // This proxy may have no copy yet, or an expired one. The box keeps a query's future small.
         let copy = Box::pin(self.key_list(protocol, suite, targets)).await?;
         Ok(Some(copy).filter(|copy| !copy.choices.contains(key)))
+    }
+
+    /// Returns the check that must pass before a client's bytes are posted here, if one is due. A
+    /// host that a client names could be any site, until it has served a key list.
+    pub(crate) fn vetting<'a>(
+        &'a self,
+        protocol: Protocol,
+        targets: &'a Targets,
+    ) -> Option<BoxFuture<'a, Result<KeyList, Refusal>>> {
+        if self.is_listed || self.key_lists.has_had_one() {
+            return None;
+        }
+        Some(Box::pin(self.key_list(protocol, Suite::MANDATORY, targets)))
     }
 
     /// Returns whether it has served a key list of either protocol, now or lately.

@@ -7,17 +7,31 @@ use oblique_server::{ClientSample, Denial, DenyList, Server};
 use oblique_service::{Failure, Span, unix_time};
 use serde::Serialize;
 
-use super::command::{Deny, DenyAction, Removed, Reply, Sample};
+use super::command::{Deny, DenyAction, Removed, Reply, Sample, TargetDenial};
 
-pub(crate) fn deny(server: &Server, deny: Deny) -> Result<Reply, Failure> {
-    match (deny.action, deny.prefix) {
-        (Some(DenyAction::Remove { prefix }), _) => remove(server.deny_list(), prefix.trunc()),
-        (None, Some(prefix)) if is_wide(prefix) && !deny.force => Err(Failure::new(format_args!(
-            "{prefix} is a large part of the Internet; add --force if you mean it"
-        ))),
-        (None, Some(prefix)) => add(server, prefix.trunc(), deny.duration),
-        (Some(DenyAction::List), _) | (None, None) => Ok(list(server.deny_list())),
+/// `on_targets` does the part that is about targets, in a daemon that has any.
+pub(crate) fn deny(
+    server: &Server,
+    deny: Deny,
+    on_targets: impl FnOnce(TargetDenial) -> Option<Result<Reply, Failure>>,
+) -> Result<Reply, Failure> {
+    if deny.duration < Span::seconds(1) {
+        return Err(Failure::new("--for must be at least a second"));
     }
+    let denial = match (deny.action, deny.prefix, deny.target) {
+        (Some(DenyAction::Remove { target: Some(host), .. }), ..) => TargetDenial::Remove(host),
+        (None, _, Some(host)) => TargetDenial::Add(host, deny.duration),
+        (Some(DenyAction::Remove { prefix: Some(prefix), .. }), ..) => {
+            return remove(server.deny_list(), prefix.trunc());
+        }
+        (None, Some(prefix), None) => {
+            return add(server, prefix.trunc(), deny.duration, deny.force);
+        }
+        (Some(_), ..) | (None, None, None) => {
+            return Ok(list(server.deny_list(), on_targets(TargetDenial::List).transpose()?));
+        }
+    };
+    on_targets(denial).unwrap_or_else(|| Err(Failure::new("only a proxy takes --target")))
 }
 
 /// Carries out `top clients`.
@@ -55,9 +69,11 @@ fn is_wide(prefix: IpNet) -> bool {
     prefix.prefix_len() < if prefix.addr().is_ipv4() { 8 } else { 16 }
 }
 
-fn add(server: &Server, prefix: IpNet, duration: Span) -> Result<Reply, Failure> {
-    if duration < Span::seconds(1) {
-        return Err(Failure::new("--for must be at least a second"));
+fn add(server: &Server, prefix: IpNet, duration: Span, force: bool) -> Result<Reply, Failure> {
+    if is_wide(prefix) && !force {
+        return Err(Failure::new(format_args!(
+            "{prefix} is a large part of the Internet; add --force if you mean it"
+        )));
     }
     let expires = unix_time() + duration.0.as_secs();
     if !server.deny(prefix, expires) {
@@ -84,7 +100,7 @@ fn remove(list: &DenyList, prefix: IpNet) -> Result<Reply, Failure> {
     Err(Failure::new(format_args!("{prefix} {reason}")))
 }
 
-fn list(list: &DenyList) -> Reply {
+fn list(list: &DenyList, targets: Option<Reply>) -> Reply {
     let denials = list.list();
     let line = |Denial { prefix, expires }: &Denial| match expires {
         Some(expires) => {
@@ -93,8 +109,10 @@ fn list(list: &DenyList) -> Reply {
         }
         None => format!("{prefix}  by the config"),
     };
-    let lines = denials.iter().map(line).collect();
-    Reply::list(lines, "no network is denied", Denied { denied: denials })
+    let of_targets = targets.iter().flat_map(|reply| reply.text.lines().map(str::to_owned));
+    let lines = denials.iter().map(line).chain(of_targets).collect();
+    let targets = targets.map(|reply| reply.json);
+    Reply::list(lines, "no network is denied", Denied { denied: denials, targets })
 }
 
 #[derive(Serialize)]
@@ -107,4 +125,6 @@ struct TopClients {
 #[derive(Serialize)]
 struct Denied {
     denied: Vec<Denial>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    targets: Option<serde_json::Value>,
 }

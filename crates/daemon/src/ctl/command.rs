@@ -53,8 +53,11 @@ pub(crate) enum SharedCommand {
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 pub(crate) struct Deny {
     /// An address, or a network such as 192.0.2.0/24
-    #[arg(required = true, value_parser = parse_network)]
+    #[arg(required_unless_present = "target", value_parser = parse_network)]
     pub(super) prefix: Option<IpNet>,
+    /// On a proxy, relay nothing to this host, nor to the names below it
+    #[arg(long, value_name = "HOST", conflicts_with = "prefix")]
+    pub(super) target: Option<String>,
     /// For how long
     #[arg(long = "for", value_name = "DURATION", default_value = "1h")]
     pub(super) duration: Span,
@@ -71,14 +74,27 @@ pub(crate) struct Deny {
 #[derive(Clone, Debug, clap::Subcommand, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum DenyAction {
-    /// Show the denied networks
+    /// Show what is denied
     List,
     /// Let a network back in
     Remove {
         /// The network, as it was denied
-        #[arg(value_parser = parse_network)]
-        prefix: IpNet,
+        #[arg(required_unless_present = "target", value_parser = parse_network)]
+        prefix: Option<IpNet>,
+        /// On a proxy, relay to this host again
+        #[arg(long, value_name = "HOST", conflicts_with = "prefix")]
+        target: Option<String>,
     },
+}
+
+/// What `deny` asks of a daemon that relays to targets.
+pub enum TargetDenial {
+    /// Deny this host for so long.
+    Add(String, Span),
+    /// Take that back.
+    Remove(String),
+    /// Show the denied hosts.
+    List,
 }
 
 /// The arguments of `top`.

@@ -20,7 +20,7 @@ pub use client::{Args, ask_status, run};
 pub(crate) use clients::deny;
 pub use clients::top_clients;
 pub(crate) use command::{Command, REPLACED, SharedCommand};
-pub use command::{Removed, Reply, Sample};
+pub use command::{Removed, Reply, Sample, TargetDenial};
 pub use place::{Place, candidates};
 pub(crate) use socket::{Socket, SocketFile};
 
