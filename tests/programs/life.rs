@@ -5,7 +5,7 @@ use std::io::Write;
 use std::net::{SocketAddr, UdpSocket};
 use std::ops::{Deref, DerefMut};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use oblique_testkit::abuse::is_closed;
 use oblique_testkit::dns::{self, ask};
@@ -241,6 +241,19 @@ fn a_drained_daemon_serves_but_is_not_ready_until_the_drain_ends_or_it_is_stoppe
     });
     target.start_again();
     assert!(!is_draining(&target));
+}
+
+#[test]
+fn a_connection_that_comes_during_a_drain_is_served_for_ten_seconds() {
+    let site = Site::default();
+    let target = site.target("");
+    target.ctl("drain");
+    let opened = Instant::now();
+    let mut late = dot(&site, &target);
+    eventually("its close", || late.ask("a.any.z.test") != ANY);
+    assert!(opened.elapsed() >= Duration::from_secs(10));
+    drop(late);
+    eventually("its count", || target.metric("connections_closed_total dot shutdown") == 1.0);
 }
 
 #[test]

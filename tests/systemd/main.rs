@@ -129,13 +129,14 @@ fn a_folder_store_outside_the_state_folder_gets_a_warning_whose_cure_works() {
 }
 
 #[test]
-fn the_key_process_starts_survives_a_crash_and_stops_under_its_unit() {
+fn the_key_process_is_started_again_after_a_crash_and_by_the_package() {
     let (machine, _) = boot();
     machine.site.found_fleet();
     let keys = Unit { machine: &machine, role: "keys", config: String::new() };
     keys.keeps_trying(|| _ = machine.run("cp /srv/site/de.machine.json /etc/oblique/machine.json"));
     eventually("its sandbox", || machine.journal().contains("sandboxed"));
     keys.crash();
+    keys.is_replaced_by(|| _ = machine.run(POSTINST));
     machine.run("test -S /run/oblique-keys/keys.sock");
     keys.systemctl("stop");
     assert_eq!(keys.property("Result"), "success");
