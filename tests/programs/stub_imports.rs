@@ -129,3 +129,24 @@ fn static_odoh_stamps_need_no_odoh_servers_and_keep_to_their_own_relays() {
     );
     assert!(!status.contains(&route(target.address.port(), other_relay.port())), "{status}");
 }
+
+#[test]
+fn require_dnssec_and_disabled_session_tickets_are_honoured() {
+    let site = Site::default();
+    let (target, host) = (site.target("doh.max-queries = 1"), ListHost::new(&site));
+    // This stamp does not promise DNSSEC.
+    let list = format!("## a\n{}", stamp(DOH, "localhost", target.address));
+    host.publish("public.md", "public.md", 1, &list);
+    let (url, key) = (host.server.url("/public.md"), minisign_key());
+    let source = format!("[sources.public]\nurl = '{url}'\nminisign_key = '{key}'");
+    for is_disabled in [true, false] {
+        let config = format!("tls_disable_session_tickets = {is_disabled}\n{source}");
+        let (_stub, address) = start(&site, "d.toml", &config);
+        for number in 0..4 {
+            eventually("an answer", || ask(address, &format!("n{number}.any.z.test")) == ANY);
+        }
+        assert_eq!(target.metric("handshakes_total resumed") == 0.0, is_disabled);
+    }
+    let (_stub, address) = start(&site, "d.toml", &format!("require_dnssec = true\n{source}"));
+    assert_has!(ask(address, "a.any.z.test"), "the lists of servers give no route");
+}

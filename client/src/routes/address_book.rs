@@ -28,6 +28,15 @@ struct Contents {
 
 impl Stored for Contents {}
 
+impl Contents {
+    fn insert(&mut self, host: String, addresses: Vec<IpAddr>) {
+        if self.hosts.len() >= MAX_HOSTS {
+            self.hosts.pop_first();
+        }
+        self.hosts.insert(host, addresses);
+    }
+}
+
 impl AddressBook {
     /// The file guards nothing, so the stub starts without it if it cannot be read.
     pub(super) fn load(config: &Config) -> Self {
@@ -61,10 +70,7 @@ impl AddressBook {
         }
         let Some(path) = self.path.clone() else { return };
         let mut contents = self.contents.lock();
-        if contents.hosts.len() >= MAX_HOSTS {
-            contents.hosts.pop_first();
-        }
-        contents.hosts.insert(host, good);
+        contents.insert(host, good);
         let contents = contents.clone();
         tokio::task::spawn_blocking(move || {
             if let Err(error) = files::store(&path, &contents) {
@@ -77,3 +83,17 @@ impl AddressBook {
 const FILE: &str = "addresses.json";
 const MAX_HOSTS: usize = 256;
 const CHECK_PERIOD: Duration = Duration::from_secs(2);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn at_most_256_hosts_are_remembered() {
+        let mut contents = Contents::default();
+        for number in (0..300).rev() {
+            contents.insert(format!("p{number}.test"), vec![[192, 0, 2, 1].into()]);
+        }
+        assert_eq!((contents.hosts.len(), contents.hosts.contains_key("p0.test")), (256, true));
+    }
+}
