@@ -173,6 +173,19 @@ fn a_real_address_is_an_answer_unless_the_name_is_blocked() {
 }
 
 #[test]
+fn pi_holes_regular_expressions_are_read_without_an_anchor_too() {
+    assert_blocks(".*casino.*", "casino.test www.mycasinos.test", "casa.test");
+    for line in ["casino;querytype=AAAA", ".*casino.*;querytype=AAAA,HTTPS", ".*;querytype=!A"] {
+        let of_type = |qtype| verdict(&[list(line)], "mycasino.test", qtype);
+        assert_eq!(
+            [RecordType::A, RecordType::AAAA].map(of_type),
+            [None, Some(Verdict::BlockType)],
+            "{line}"
+        );
+    }
+}
+
+#[test]
 fn a_rewrite_may_be_an_alias_and_needs_a_trusted_list() {
     for text in [
         "||s.test^$dnsrewrite=safe.s.test",
@@ -213,6 +226,8 @@ fn a_line_that_cannot_be_honoured_says_why_and_blocks_nothing() {
         ("*", "every name"),
         (".", "every name"),
         ("a.test @work", "schedule"),
+        ("ad.*track", "pattern or a regular expression"),
+        (".*", "every name"),
         ("/^(?!b)/", "look-around"),
         ("||a.test^$dnstype=BOGUS", "record type"),
         ("a.test CNAME rpz-tcp-only.", "rewrite"),

@@ -10,6 +10,8 @@ pub enum SkipReason {
     BadName,
     #[error("it is about URLs or the contents of pages, which DNS does not see")]
     ForBrowsers,
+    #[error("it could be a pattern or a regular expression; write it as /REGEX/")]
+    Ambiguous,
     #[error("it would block every name")]
     MatchesEverything,
     #[error(

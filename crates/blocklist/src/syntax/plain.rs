@@ -86,8 +86,10 @@ fn is_bare_regex(entry: &str) -> bool {
     let has_regex_syntax = regex.starts_with('^')
         || regex.ends_with('$')
         || regex.contains("\\.")
-        || regex.contains(['(', '{', '+']);
-    !is_adguard && has_regex_syntax
+        || regex.contains(['(', '{', '+'])
+        // As a glob this would need an empty first label, and so match nothing.
+        || regex.starts_with(".*");
+    !is_adguard && (has_regex_syntax || entry.contains(";querytype="))
 }
 
 /// Reads `REGEX`, `REGEX;querytype=A,AAAA` or `REGEX;querytype=!A`.
@@ -121,6 +123,12 @@ fn is_glob(entry: &str) -> bool {
 fn parse_glob(glob: &str) -> Result<Pattern, SkipReason> {
     if !glob.contains(char::is_alphanumeric) {
         return Err(SkipReason::MatchesEverything);
+    }
+    // Pi-hole reads `ad.*track` as "ad", then anything. As a glob, the dot is a real one.
+    if glob.split(".*").skip(1).any(|rest| rest.starts_with(char::is_alphanumeric))
+        && !glob.starts_with('*')
+    {
+        return Err(SkipReason::Ambiguous);
     }
     let mut regex = String::from("^");
     let mut is_in_class = false;
