@@ -97,7 +97,7 @@ fn a_plan_is_for_the_busy_hour_of_a_days_profile() {
     let site = Site::default();
     write_costs(&site, "costs.json", json!({}));
     // Ten clients ask every 5 minutes, but every 20 s from half past eight in the evening.
-    let is_asked = |second: &u32| second % 300 == 0 || (73_800..77_400).contains(second);
+    let is_asked = |second: &u32| second.is_multiple_of(300) || (73_800..77_400).contains(second);
     let times: Vec<f64> = (0..=86_400).step_by(20).filter(is_asked).map(f64::from).collect();
     let day: Vec<_> = (0..10).map(|client| Connection { client, times: times.clone() }).collect();
     site.write("log.csv", query_log(&day));
