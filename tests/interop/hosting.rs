@@ -1,9 +1,11 @@
-//! Behind HAProxy, and under systemd's conventions.
+//! Behind HAProxy, dnsdist and nginx, and under systemd's conventions.
 
 use std::os::unix::net::UnixDatagram;
 
 use oblique_testkit::browsers::Page;
-use oblique_testkit::{Process, Site, assert_has, free_address, output, peers, program, stdout};
+use oblique_testkit::{
+    Process, Site, assert_has, dns, free_address, output, peers, program, stdout,
+};
 
 #[test]
 fn the_clients_address_is_right_behind_haproxy() {
@@ -56,6 +58,53 @@ fn the_clients_address_is_right_behind_haproxy() {
         ))),
         "192.0.2.1"
     );
+}
+
+#[test]
+fn the_clients_address_is_right_behind_dnsdist_and_nginx_over_udp_and_tcp() {
+    peers::require_isolation();
+    let site = Site::default();
+    let [plain, dnsdist, nginx] = [(); 3].map(|()| free_address());
+    let target = site.target(&format!(
+        "dns.listen = '{plain}'\ndns.proxy-protocol = '127.0.0.1'\nallow-clients = '127.0.0.7'"
+    ));
+    site.write(
+        "dnsdist.conf",
+        format!(
+            "setSecurityPollSuffix('')\nsetLocal('{dnsdist}')\n\
+             newServer({{address='{plain}', useProxyProtocol=true}}):setUp()\n"
+        ),
+    );
+    site.write(
+        "nginx.conf",
+        format!(
+            "load_module /usr/lib/nginx/modules/ngx_stream_module.so;\n\
+             daemon off; master_process off; pid nginx.pid; events {{}}\n\
+             stream {{ server {{ listen {nginx}; listen {nginx} udp; proxy_protocol on;\n\
+             proxy_pass {plain}; }} }}\n"
+        ),
+    );
+    for (line, address) in [
+        ("dnsdist --supervised --disable-syslog -C dnsdist.conf", dnsdist),
+        ("nginx -p . -e stderr -c nginx.conf", nginx),
+    ] {
+        let _balancer = Process::listening(&mut site.command(line), &site.path("log"), address);
+        for transport in ["+notcp", "+tcp"] {
+            for (source, status) in [("127.0.0.7", "NOERROR"), ("127.0.0.8", "REFUSED")] {
+                let dig = format!("dig -b {source} @127.0.0.1 -p {} {transport}", address.port());
+                assert_has!(stdout(site.command(&dig).arg("www.z.test")), status);
+            }
+        }
+    }
+
+    // Only a balancer is believed, and its datagrams without a header are its own.
+    assert!(target.reload("allow-clients = ['127.0.0.1', '127.0.0.7']"));
+    assert_eq!(dns::ask(plain, "www.z.test"), "NoError 192.0.2.1");
+    let query = dns::query("www.z.test", "A").to_vec().unwrap();
+    let claim = [&b"PROXY TCP4 127.0.0.7 127.0.0.1 99 53\r\n"[..], &query].concat();
+    assert_eq!(dns::send_bytes(plain, &claim)[..2], query[..2]);
+    assert!(target.reload("dns.proxy-protocol = '127.0.0.2'"));
+    assert_eq!(dns::send_bytes(plain, &claim)[..2], *b"PR");
 }
 
 #[test]

@@ -4,12 +4,11 @@ use std::net::SocketAddr;
 
 use oblique_testkit::dns::{Fake, ask};
 use oblique_testkit::peers::{self, in_own_namespace};
-use oblique_testkit::{
-    Process, Site, assert_has, eventually, free_address, meanwhile, project, stdout, web,
-};
+use oblique_testkit::{Process, Site, eventually, free_address, meanwhile, project, stdout, web};
 use serde_json::Value;
 
 const ROLES: [&str; 3] = ["client", "proxy", "target"];
+const DASHBOARDS: [&str; 4] = ["overview", "client", "proxy", "target"];
 
 fn json_at(server: SocketAddr, path: &str) -> Value {
     serde_json::from_str(web::fetch(server, path).split_once("\r\n\r\n").unwrap().1)
@@ -21,7 +20,7 @@ fn dashboard(role: &str) -> std::path::PathBuf {
 }
 
 #[test]
-fn every_dashboard_query_has_data_from_the_demo_under_load() {
+fn every_dashboard_query_has_a_few_series_from_the_demo_under_load() {
     peers::require_isolation();
     let (site, upstream, prometheus) = (Site::default(), Fake::resolver(), free_address());
     let demo = Process::start(
@@ -49,31 +48,28 @@ fn every_dashboard_query_has_data_from_the_demo_under_load() {
     let _prometheus =
         Process::listening(&mut site.command(&line), &site.path("prometheus.log"), prometheus);
 
-    let mut queries = Vec::new();
-    for role in ROLES {
+    // Each panel's title and queries.
+    let mut panels: Vec<(String, Vec<String>)> = Vec::new();
+    for name in DASHBOARDS {
         let dashboard: Value =
-            serde_json::from_slice(&std::fs::read(dashboard(role)).unwrap()).unwrap();
-        let targets = dashboard["panels"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter_map(|panel| panel["targets"].as_array())
-            .flatten();
+            serde_json::from_slice(&std::fs::read(dashboard(name)).unwrap()).unwrap();
+        let instance = if name == "overview" { "" } else { metrics(name) };
         let fill = |query: &Value| {
-            query["expr"]
-                .as_str()
-                .unwrap()
-                .replace("$instance", metrics(role))
+            let query = query["expr"].as_str().unwrap().replace("$instance", instance);
+            query
+                .replace("$site", "main")
                 .replace("$__rate_interval", "1m")
+                .replace("$__range", "1h")
         };
-        queries.extend(targets.map(fill));
-        assert_has!(
-            dashboard["templating"],
-            format!("label_values(oblique_info{{role=\\\"{role}\\\"}}, instance)")
-        );
-        queries.push(format!("oblique_info{{role=\"{role}\"}}"));
+        for panel in dashboard["panels"].as_array().unwrap() {
+            let queries = panel["targets"].as_array().into_iter().flatten().map(fill).collect();
+            panels.push((format!("{name} {}", panel["title"].as_str().unwrap()), queries));
+        }
+        let variable = dashboard["templating"]["list"][1]["query"].as_str().unwrap();
+        let series = variable.strip_prefix("label_values(").unwrap().rsplit_once(',').unwrap().0;
+        panels.push((variable.to_owned(), vec![series.to_owned()]));
     }
-    assert!(queries.len() > 60);
+    assert!(panels.len() > 100);
     let load = |_| {
         let common = "--ca d/ca.pem --domain example --hit-ratio 0.5 --queries-per-connection 3 --resume -Q 40 -l 1";
         site.load_test(&format!(
@@ -88,14 +84,27 @@ fn every_dashboard_query_has_data_from_the_demo_under_load() {
             at("proxy")
         ));
     };
-    let has_data = |query: &String| {
+    let values = |query: &String| -> Vec<Value> {
         let encoded: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
         let reply = json_at(prometheus, &format!("/api/v1/query?query={encoded}"));
-        reply["data"]["result"]
-            .as_array()
-            .is_some_and(|series| series.iter().any(|one| one["value"][1] != "NaN"))
+        let series = reply["data"]["result"].as_array().into_iter().flatten();
+        series.map(|one| one["value"][1].clone()).collect()
     };
-    meanwhile(load, || queries.iter().for_each(|query| eventually(query, || has_data(query))));
+    meanwhile(load, || {
+        for (title, queries) in &panels {
+            for query in queries {
+                eventually(query, || values(query).iter().any(|value| value != "NaN"));
+            }
+            let series = queries.iter().flat_map(values).count();
+            assert!(series <= 12, "{title} has {series} series");
+        }
+    });
+
+    let shown = |title: &str| values(&panels.iter().find(|panel| panel.0 == title).unwrap().1[0]);
+    let machines = || [shown("overview Machines up"), shown("overview Machines ready")].concat();
+    assert_eq!(machines(), ["1", "1"]);
+    stdout(&mut site.command("oblique ctl --socket d/proxy.sock drain"));
+    eventually("a machine that is not ready", || machines() == ["1", "0.6666666666666666"]);
 
     for role in ROLES {
         site.write(
@@ -115,9 +124,9 @@ fn the_dashboards_fit_grafanas_schema() {
         Site::default()
             .command("python3 -B")
             .arg(project().join("tests/interop/dashboard_schema.py"))
-            .args(ROLES.map(dashboard)),
+            .args(DASHBOARDS.map(dashboard)),
     );
-    assert_eq!(titles, "Oblique stub\nOblique proxy\nOblique target\n");
+    assert_eq!(titles, "Oblique overview\nOblique stub\nOblique proxy\nOblique target\n");
 }
 
 #[test]

@@ -94,6 +94,39 @@ fn no_list_turns_an_oblivious_stub_into_a_direct_one() {
 }
 
 #[test]
+fn a_list_adds_no_target_to_those_that_flags_give() {
+    let site = Site::default();
+    let [listed, given] = [(); 2].map(|()| site.target(""));
+    let proxy = site.proxy(&[listed.address, given.address], "");
+    let host = ListHost::new(&site);
+    let stamps =
+        [(RELAY, &proxy), (TARGET, &listed)].map(|(kind, at)| stamp(kind, "localhost", at.address));
+    host.publish(
+        "servers.md",
+        "servers.md",
+        10,
+        &format!("## a\n{}\n## b\n{}\n", stamps[0], stamps[1]),
+    );
+    let mut stub = host.stub(&site, "servers.md", "state");
+    let routes = |stub: &Daemon| {
+        eventually("a route", || ask(stub.address, "a.any.z.test") == ANY);
+        let routes = stub.status()["routes"].to_string();
+        [&listed, &given].map(|target| routes.contains(&format!(":{}", target.address.port())))
+    };
+    assert_eq!(routes(&stub), [true, false]);
+
+    stub.kill();
+    let line =
+        format!("oblique-client --config {} --target {}", stub.config.display(), given.url(""));
+    stub.process = oblique_testkit::Process::listening(
+        &mut site.command(&line),
+        &site.path("log"),
+        stub.metrics,
+    );
+    assert_eq!(routes(&stub), [false, true]);
+}
+
+#[test]
 fn a_dead_zone_sends_no_name_out_unencrypted() {
     let site = Site::default();
     let plain = dns::Fake::resolver();

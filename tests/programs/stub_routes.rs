@@ -35,6 +35,8 @@ fn a_stubby_config_works_and_what_is_not_honoured_is_named() {
             &site.write("stub.log", ""),
             address,
         );
+        // TCP is bound a moment before UDP.
+        stub.logged("ready pid=");
         assert_has!(ask(address, "a.any.z.test"), expected);
         assert_has!(stub.log(), "tls_backoff_time", "dns_transport_list");
         assert_eq!(stub.log().matches("not honoured").count(), 1);

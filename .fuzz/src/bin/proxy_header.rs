@@ -4,13 +4,13 @@
 use futures_util::FutureExt;
 
 libfuzzer_sys::fuzz_target!(|tail: &[u8]| {
-    for bytes in [tail.to_vec(), [b"\r\n\r\n\0\r\nQUIT\n", tail].concat()] {
+    for start in [&b""[..], b"PROXY ", b"\r\n\r\n\0\r\nQUIT\n"] {
+        let bytes = [start, tail].concat();
         let mut rest = &bytes[..];
         if oblique_server::read_proxy_header(&mut rest).now_or_never().unwrap().is_ok() {
-            assert_eq!(
-                bytes.len() - rest.len(),
-                16 + usize::from(u16::from_be_bytes([bytes[14], bytes[15]]))
-            );
+            let header = &bytes[..bytes.len() - rest.len()];
+            let stated = || 16 + usize::from(u16::from_be_bytes([header[14], header[15]]));
+            assert!(if header[0] == b'P' { header.ends_with(b"\r\n") } else { header.len() == stated() });
         }
     }
 });

@@ -29,7 +29,7 @@ pub struct Listener {
     pub max_age: Duration,
     /// How many queries a connection may carry.
     pub max_queries: Option<NonZeroU64>,
-    /// Load balancers whose TCP connections start with a PROXY header.
+    /// Load balancers whose TCP connections and DNS datagrams start with a PROXY header.
     pub proxy_protocol: Networks,
     /// Load balancers whose `X-Forwarded-For` is believed.
     pub forwarded_for: Networks,

@@ -1,46 +1,53 @@
-//! Version 2 of HAProxy's PROXY protocol, by which a load balancer tells a client's address.
+//! HAProxy's PROXY protocol, versions 1 and 2, by which a load balancer tells a client's address.
 
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 
+use ::proxy_header::{Error, ParseConfig, ProxyHeader};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 /// Reads the header and nothing more, and returns the client's address. `None` stands for the
 /// balancer's own health check.
 #[cfg_attr(not(fuzzing), expect(unreachable_pub, reason = "public for the fuzzer"))]
 pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Option<IpAddr>> {
-    let mut head = [0; 16];
-    stream.read_exact(&mut head).await?;
-    let [signature @ .., command, family, high, low] = head;
-    let length = usize::from(u16::from_be_bytes([high, low]));
-    if signature != *SIGNATURE || ![LOCAL, PROXY].contains(&command) || length > MAX_LENGTH {
-        return Err(ErrorKind::InvalidData.into());
+    let mut header = vec![0; SHORTEST];
+    stream.read_exact(&mut header).await?;
+    loop {
+        match parse(&header) {
+            Ok((client, _)) => return Ok(client),
+            Err(Error::BufferTooShort) => {}
+            Err(_) => return Err(ErrorKind::InvalidData.into()),
+        }
+        // Version 2 gives its length after 14 bytes. Version 1 ends with its line.
+        let missing = match (header[0], &header[14..]) {
+            (b'\r', &[high, low]) => usize::from(u16::from_be_bytes([high, low])),
+            _ => 1,
+        };
+        if missing > MAX_LENGTH {
+            return Err(ErrorKind::InvalidData.into());
+        }
+        let length = header.len();
+        header.resize(length + missing, 0);
+        stream.read_exact(&mut header[length..]).await?;
     }
-    let mut rest = vec![0; length];
-    stream.read_exact(&mut rest).await?;
-    let source = match family >> 4 {
-        _ if command == LOCAL => return Ok(None),
-        INET => source::<4>(&rest),
-        INET6 => source::<16>(&rest),
-        _ => return Ok(None),
-    };
-    source.map(Some).ok_or(ErrorKind::InvalidData.into())
 }
 
-/// The fields are the source and destination addresses, of `N` bytes each, and then two ports.
-fn source<const N: usize>(fields: &[u8]) -> Option<IpAddr>
-where
-    IpAddr: From<[u8; N]>,
-{
-    let address = fields.get(..2 * N + 4)?.first_chunk()?;
-    Some(IpAddr::from(*address).to_canonical())
+/// Returns the client that a balancer's datagram names, and the rest of the datagram.
+///
+/// One with no header is whole and is the balancer's own, since many send the header only over
+/// TCP. Either signature would be an unknown opcode in a query.
+pub(crate) fn split(datagram: &[u8]) -> (Option<IpAddr>, &[u8]) {
+    parse(datagram).map_or((None, datagram), |(client, length)| (client, &datagram[length..]))
 }
 
-const SIGNATURE: &[u8; 12] = b"\r\n\r\n\0\r\nQUIT\n";
-const LOCAL: u8 = 0x20;
-const PROXY: u8 = 0x21;
-const INET: u8 = 1;
-const INET6: u8 = 2;
+/// Returns the client, and the header's length.
+fn parse(bytes: &[u8]) -> Result<(Option<IpAddr>, usize), Error> {
+    let config = ParseConfig { include_tlvs: false, ..ParseConfig::default() };
+    let (header, length) = ProxyHeader::parse(bytes, config)?;
+    Ok((header.proxied_address().map(|proxied| proxied.source.ip().to_canonical()), length))
+}
+
+const SHORTEST: usize = "PROXY UNKNOWN\r\n".len();
 const MAX_LENGTH: usize = 4096;
 
 #[cfg(test)]
@@ -49,18 +56,30 @@ mod tests {
 
     use super::*;
 
+    const SIGNATURE: &[u8; 12] = b"\r\n\r\n\0\r\nQUIT\n";
+    const PROXY: u8 = 0x21;
+
     #[test]
     fn a_whole_header_gives_the_source_and_leaves_the_rest() {
-        let bytes = [
-            &SIGNATURE[..],
-            &[PROXY, 0x11, 0, 13, 192, 0, 2, 1, 10, 0, 0, 1, 0, 99, 1, 187, 0],
-            b"rest",
-        ]
-        .concat();
-        let mut rest = &bytes[..];
-        assert_eq!(read(&mut rest).now_or_never().unwrap().unwrap(), "192.0.2.1".parse().ok());
-        assert_eq!(rest, b"rest");
-        assert!((0..29).all(|cut| read(&mut &bytes[..cut]).now_or_never().unwrap().is_err()));
+        let fields = [PROXY, 0x11, 0, 13, 192, 0, 2, 1, 10, 0, 0, 1, 0, 99, 1, 187, 0];
+        for (header, client) in [
+            (&[&SIGNATURE[..], &fields].concat()[..], "192.0.2.1"),
+            (&[&SIGNATURE[..], &[0x20, 0, 0, 0]].concat(), "none"),
+            (b"PROXY TCP4 192.0.2.1 10.0.0.1 99 443\r\n", "192.0.2.1"),
+            (b"PROXY TCP6 ::ffff:192.0.2.1 ::1 99 443\r\n", "192.0.2.1"),
+            (b"PROXY TCP6 2001:db8::1 ::1 99 443\r\n", "2001:db8::1"),
+            (b"PROXY UNKNOWN\r\n", "none"),
+        ] {
+            let (bytes, client) = ([header, b"rest"].concat(), client.parse().ok());
+            let mut rest = &bytes[..];
+            assert_eq!(read(&mut rest).now_or_never().unwrap().unwrap(), client);
+            assert_eq!(rest, b"rest");
+            assert_eq!(split(&bytes), (client, rest));
+            for cut in 0..header.len() {
+                assert!(read(&mut &bytes[..cut]).now_or_never().unwrap().is_err());
+                assert_eq!(split(&bytes[..cut]), (None, &bytes[..cut]));
+            }
+        }
     }
 
     #[test]
@@ -71,5 +90,8 @@ mod tests {
             read(&mut &header[..]).now_or_never().unwrap().is_ok()
         };
         assert_eq!([outcome(4096), outcome(4097)], [true, false]);
+
+        let line = format!("PROXY UNKNOWN {}\r\n", "x".repeat(100));
+        assert!(read(&mut line.as_bytes()).now_or_never().unwrap().is_err());
     }
 }

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use super::service::{Miss, Start, prohibited, start_miss};
 use super::{Asked, DnsService};
-use crate::clients::{Admission, Clients};
+use crate::clients::{Admission, Clients, proxy_header};
 use crate::connection::Frontend;
 use crate::metrics::Transport;
 use crate::settings::Limits;
@@ -88,8 +88,20 @@ impl Listener {
         let now = Instant::now();
         for (slot, sender) in slots.iter().zip(&senders).take(count) {
             for message in slot[..sender.len].chunks(sender.stride.max(1)) {
-                let start = replies.bytes.len();
-                self.take_query(message, sender, &settings.limits, now, &mut replies.bytes);
+                let peer = sender.addr.ip().to_canonical();
+                let (client, message) = match settings.listener.proxy_protocol.contain(peer) {
+                    true => proxy_header::split(message),
+                    false => (None, message),
+                };
+                let (address, start) = (client.unwrap_or(peer), replies.bytes.len());
+                self.take_query(
+                    message,
+                    address,
+                    sender,
+                    &settings.limits,
+                    now,
+                    &mut replies.bytes,
+                );
                 if replies.bytes.len() > start {
                     replies.list.push((start..replies.bytes.len(), *sender));
                 }
@@ -105,13 +117,13 @@ impl Listener {
     fn take_query(
         self: &Arc<Self>,
         message: &[u8],
+        address: IpAddr,
         sender: &RecvMeta,
         limits: &Limits,
         now: Instant,
         out: &mut Vec<u8>,
     ) {
         let clients = &self.frontend.shared.clients;
-        let address = sender.addr.ip().to_canonical();
         let mut parsed = Query::parse(message);
         let admission = clients.admit_datagram(parsed.as_mut().ok(), address, limits, now);
         let query = match parsed {
