@@ -47,7 +47,8 @@ fn no_amount_that_a_daemon_accepts_panics_it() {
             });
             assert!(taken.count() > amounts.len() / 2);
             ask_every_way(&site, &chain);
-            chain[role].signal("TERM");
+            // TERM would first drain for as long as the config now says.
+            chain[role].signal("INT");
             assert!(chain[role].process.wait().success());
             chain[role].start_again();
             ask_every_way(&site, &chain);

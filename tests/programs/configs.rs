@@ -34,7 +34,11 @@ fn a_bad_config_gets_its_file_and_cause() {
             "bad.zone:3: bad A data",
         ),
         ("proxy", "service.workers = 1025".into(), "c.toml:1: there can be at most 1024"),
-        ("client", "bootstrap = '127.0.0.1'".into(), "is this stub itself"),
+        (
+            "client",
+            "bootstrap = '127.0.0.1'\nserver = [{url = 'https://s.test'}]".into(),
+            "is this stub itself",
+        ),
     ] {
         site.write("c.toml", config);
         let (status, _, error) =
