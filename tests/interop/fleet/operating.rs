@@ -70,10 +70,11 @@ fn with_the_store_down_targets_serve_restart_and_keep_their_key() {
     fleet.etcd = None;
     let has_noticed = |target: &Daemon| target.metric("oblique_key_store_up") == 0.0;
     eventually("all to notice", || targets.iter().all(has_noticed));
-    let key = fleet.published_key(&targets[0]);
     eventually("the key to outlive its schedule", || {
         targets[0].metric("oblique_key_age_seconds odoh") > 4.0
     });
+    // A key that was listed early has taken over by now, without the store.
+    let key = fleet.published_key(&targets[0]);
 
     for target in &mut targets {
         target.kill();
