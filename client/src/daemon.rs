@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use oblique_daemon::config::ServiceTable;
 use oblique_daemon::ctl::Reply;
-use oblique_daemon::{Common, Daemon, Environment, Flags, RestartOnly};
+use oblique_daemon::{Common, Daemon, Environment, Flags, HostFilter, RestartOnly};
 use oblique_odoh::Protocol;
 use oblique_resolver::{CacheHandover, ResolverRules};
 use oblique_server::{Audience, Audiences, Doh, Server, Transport};
@@ -22,7 +22,7 @@ use crate::config::{self, Config, Endpoint, Role, UrlOrStamp};
 use crate::control::Command;
 use crate::control::status::Snapshot;
 use crate::live::Live;
-use crate::page::Page;
+use crate::page::{Page, check_host};
 use crate::stub::Stub;
 
 /// Takes plain DNS queries and sends them on obliviously
@@ -231,6 +231,11 @@ impl Daemon for Args {
     fn restore_rules(stub: &Arc<Stub>, rules: StubRules) -> Result<(), Failure> {
         stub.overrides.restore(rules.overrides)?;
         Ok(stub.live().resolver.restore_rules(rules.resolver)?)
+    }
+
+    fn admin_hosts(stub: &Arc<Stub>) -> HostFilter {
+        let stub = stub.clone();
+        Box::new(move |host| check_host(host, &stub.live().config.page.names))
     }
 
     fn flush_command(name: &str) -> Option<Command> {

@@ -103,6 +103,20 @@ fn no_other_site_can_read_the_page_and_its_buttons_need_the_password() {
 }
 
 #[test]
+fn no_other_site_can_read_the_stubs_metrics() {
+    let site = Site::default();
+    let [target, _proxy, stub] = chain(&site, "");
+    let get =
+        |server, path: &str| send(server, &format!("GET {path}"), "Host: router.lan:9530", "");
+    for path in ["/metrics", "/readyz"] {
+        assert_has!(get(stub.metrics, path), "403 Forbidden", "page.names");
+    }
+    assert_has!(get(target.metrics, "/metrics"), "200 OK");
+    assert!(stub.reload("page.names = 'router.lan'"));
+    assert_has!(get(stub.metrics, "/metrics"), "200 OK");
+}
+
+#[test]
 fn beyond_loopback_the_page_demands_a_password() {
     let site = Site::default();
     let line = "oblique-client --server tls://192.0.2.1 --page 0.0.0.0:8053 --check";

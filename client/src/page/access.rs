@@ -73,9 +73,7 @@ impl Gate {
     ) -> Result<(), Denied> {
         let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
         let authority = header(HOST).ok_or(Denied::UnknownHost)?;
-        if !is_ours(authority, names) {
-            return Err(Denied::UnknownHost);
-        }
+        check_host(authority, names).map_err(|_| Denied::UnknownHost)?;
         let is_reading = matches!(*request.method(), Method::GET | Method::HEAD);
         let is_own_origin = match header(ORIGIN) {
             Some(origin) => {
@@ -140,16 +138,17 @@ impl Gate {
 }
 
 /// An address cannot be made to point elsewhere, so any will do.
-fn is_ours(authority: &str, names: &[Host]) -> bool {
-    let Ok(authority) = authority.parse::<Authority>() else { return false };
+pub(crate) fn check_host(authority: &str, names: &[Host]) -> Result<(), &'static str> {
+    let authority = authority.parse::<Authority>().map_err(|_| UNKNOWN_HOST)?;
     match authority.host().parse() {
-        Ok(Host::Address(_)) => true,
-        Ok(Host::Name(name)) if name == "localhost" => true,
-        Ok(name) => names.contains(&name),
-        Err(_) => false,
+        Ok(Host::Address(_)) => Ok(()),
+        Ok(Host::Name(name)) if name == "localhost" => Ok(()),
+        Ok(name) if names.contains(&name) => Ok(()),
+        _ => Err(UNKNOWN_HOST),
     }
 }
 
+pub(super) const UNKNOWN_HOST: &str = "use the stub's address, or add this name to page.names";
 const GUESSES_AT_ONCE: f64 = 10.0;
 const MAX_GUESSERS: usize = 16;
 

@@ -22,7 +22,8 @@ use tokio::time::Instant;
 
 use crate::control::{self, Command};
 use crate::stub::Stub;
-use access::{Denied, Gate};
+pub(crate) use access::check_host;
+use access::{Denied, Gate, UNKNOWN_HOST};
 use view::{Inquiry, View};
 
 pub(crate) struct Page {
@@ -178,9 +179,7 @@ fn typed(media_type: &'static str, body: Bytes) -> Response<Bytes> {
 
 fn refusal(denied: Denied) -> Response<Bytes> {
     let (status, text) = match denied {
-        Denied::UnknownHost => {
-            (StatusCode::FORBIDDEN, "use the page's address, or add this name to page.names")
-        }
+        Denied::UnknownHost => (StatusCode::FORBIDDEN, UNKNOWN_HOST),
         Denied::OtherSite => (StatusCode::FORBIDDEN, "only the page itself may send this"),
         Denied::ReadOnly => {
             (StatusCode::FORBIDDEN, "the buttons need page.password-file; or use oblique ctl")

@@ -4,18 +4,19 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, ORIGIN};
+use http::header::{CONTENT_TYPE, HOST, ORIGIN};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use oblique_server::{
     Client, HttpService, Limits, Listener, Server, ServerError, Transport, parameter, text_response,
 };
 use oblique_service::{Problem, Severity, Shutdown, metrics};
 
-use crate::Daemon;
 use crate::ctl::{Command, Controller, SharedCommand, no_such_command};
+use crate::{Daemon, HostFilter};
 
 pub(crate) fn serve<D: Daemon>(
     address: SocketAddr,
+    hosts: HostFilter,
     controller: Controller<D::Command>,
     shutdown: &Shutdown,
 ) -> Result<(), ServerError> {
@@ -26,16 +27,29 @@ pub(crate) fn serve<D: Daemon>(
         ..Limits::default()
     };
     let server = Server::new(&limits, None, shutdown)?;
-    server.http(&Listener::at(address), Transport::Admin, Arc::new(Admin::<D>(controller)))?;
+    server.http(
+        &Listener::at(address),
+        Transport::Admin,
+        Arc::new(Admin::<D> { hosts, controller }),
+    )?;
     Ok(())
 }
 
-struct Admin<D: Daemon>(Controller<D::Command>);
+struct Admin<D: Daemon> {
+    hosts: HostFilter,
+    controller: Controller<D::Command>,
+}
 
 impl<D: Daemon> HttpService for Admin<D> {
     const BODY_LIMIT: usize = 0;
 
     async fn respond(&self, request: Request<Bytes>, client: Client) -> Response<Bytes> {
+        // A request with no `Host` is not a browser's.
+        if let Some(host) = request.headers().get(HOST)
+            && let Err(advice) = (self.hosts)(host.to_str().unwrap_or_default())
+        {
+            return text_response(StatusCode::FORBIDDEN, advice);
+        }
         match request.uri().path() {
             "/metrics" => self.metrics().await,
             "/healthz" => text_response(StatusCode::OK, "ok"),
@@ -49,7 +63,7 @@ impl<D: Daemon> HttpService for Admin<D> {
 impl<D: Daemon> Admin<D> {
     async fn metrics(&self) -> Response<Bytes> {
         // Asking for the status brings `oblique_ready` up to date.
-        let _ = self.0.call(Command::Shared(SharedCommand::Status)).await;
+        let _ = self.controller.call(Command::Shared(SharedCommand::Status)).await;
         let mut response = Response::new(metrics::render().into());
         let format = HeaderValue::from_static("text/plain; version=0.0.4");
         response.headers_mut().insert(CONTENT_TYPE, format);
@@ -62,10 +76,13 @@ impl<D: Daemon> Admin<D> {
             Severity::CutOff => is_strict,
             Severity::NotReady => true,
         };
-        let reasons: Vec<_> = match self.0.call(Command::Shared(SharedCommand::Status)).await {
-            Ok(status) => status.problems().into_iter().filter(counts).map(|p| p.message).collect(),
-            Err(error) => vec![error.to_string()],
-        };
+        let reasons: Vec<_> =
+            match self.controller.call(Command::Shared(SharedCommand::Status)).await {
+                Ok(status) => {
+                    status.problems().into_iter().filter(counts).map(|p| p.message).collect()
+                }
+                Err(error) => vec![error.to_string()],
+            };
         match &reasons[..] {
             [] => text_response(StatusCode::OK, "ready"),
             _ => text_response(StatusCode::SERVICE_UNAVAILABLE, &reasons.join("\n")),
@@ -84,7 +101,7 @@ impl<D: Daemon> Admin<D> {
         let Some(command) = D::flush_command(&name) else {
             return text_response(StatusCode::BAD_REQUEST, &no_such_command::<D>());
         };
-        match self.0.execute(command).await {
+        match self.controller.execute(command).await {
             Ok(_) => text_response(StatusCode::OK, "flushed"),
             Err(cause) => text_response(StatusCode::BAD_REQUEST, &cause.to_string()),
         }

@@ -86,6 +86,12 @@ pub trait Daemon: 'static {
     /// Puts stored rules into force, before any client is served.
     fn restore_rules(running: &Self::Running, rules: Self::Rules) -> Result<(), Failure>;
 
+    /// Returns what judges the `Host` of a request to the admin port. A daemon that runs beside
+    /// browsers must refuse other names, which a web site could point at it in order to read the replies.
+    fn admin_hosts(_running: &Self::Running) -> HostFilter {
+        Box::new(|_| Ok(()))
+    }
+
     /// Returns the command that `POST /flush?name=NAME` stands for, if it has one.
     fn flush_command(name: &str) -> Option<Self::Command>;
 }
@@ -99,6 +105,9 @@ pub struct Common {
     /// The `state-dir` key.
     pub state_dir: Option<PathBuf>,
 }
+
+/// Takes a request's `Host`, and if that is refused, says what to do.
+pub type HostFilter = Box<dyn Fn(&str) -> Result<(), &'static str> + Send + Sync>;
 
 /// What a daemon is given to start with.
 pub struct Environment<Command: clap::Subcommand> {

@@ -16,7 +16,7 @@ mod lifecycle;
 mod restart_only;
 mod rule_file;
 
-pub use daemon::{Common, Daemon, Environment, read_config};
+pub use daemon::{Common, Daemon, Environment, HostFilter, read_config};
 pub use flags::{Flags, LogLevel};
 pub use lifecycle::run;
 pub use restart_only::RestartOnly;

@@ -125,6 +125,7 @@ async fn start<'a, D: Daemon>(
     let Environment { server, shutdown, controller, .. } = &environment;
     let place = ctl::Place { role: D::ROLE, state_dir: common.state_dir.as_deref() };
     let drain = Drain::resume(server, place);
+    let admin_hosts = D::admin_hosts(&running);
     let instance = Instance::new(
         daemon,
         running,
@@ -138,7 +139,7 @@ async fn start<'a, D: Daemon>(
     let socket = ctl::Socket::open(&service.control_socket, place, predecessor.is_some())?;
     // The admin port opens last, so that an answer from it means that every listener is up.
     if let Some(address) = service.metrics {
-        admin::serve::<D>(address, controller.clone(), shutdown)?;
+        admin::serve::<D>(address, admin_hosts, controller.clone(), shutdown)?;
     }
     // Nothing may fail after this, since it takes the control socket's name from a predecessor.
     let socket_file =
