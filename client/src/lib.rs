@@ -21,6 +21,7 @@ mod page;
 mod plain;
 mod program;
 mod routes;
+mod rules;
 mod skipped_lines;
 mod stub;
 

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oblique_resolver::{Forwarder, Resolver, Rule, RuleSettings, RuleUpstream, Settings, Source};
+use oblique_resolver::{Resolver, Settings, Source};
 use oblique_service::{Failure, Shutdown};
-use oblique_wire::{Question, RecordType};
 use zeroize::Zeroizing;
 
 use crate::blocking::Blocking;
@@ -13,6 +12,7 @@ use crate::config::Config;
 use crate::local::{Hosts, PrivateNames, ZoneSet};
 use crate::plain::{Fallback, PlainDns, PlainSources};
 use crate::routes::Routes;
+use crate::rules;
 
 /// A config with every file read, which is ready to answer.
 pub struct Live {
@@ -24,6 +24,7 @@ pub struct Live {
     /// The zones of the `[[rule]]` tables.
     pub(crate) ruled: ZoneSet,
     pub(crate) bypassed: ZoneSet,
+    pub(crate) time_servers: ZoneSet,
     pub(crate) plain: Arc<PlainDns>,
     pub(crate) plain_sources: PlainSources,
     pub(crate) routes: Arc<Routes>,
@@ -70,7 +71,7 @@ impl Live {
         let private_names = PrivateNames::new();
         let settings = Settings {
             forward: Some(forward),
-            rules: rules(&config, &private_names)?,
+            rules: rules::connect(&config, &private_names, &routes)?,
             filter_rebinding: config.filter_rebinding,
             private_zones: config.private_zones.clone(),
             cache: config.cache.clone(),
@@ -80,11 +81,19 @@ impl Live {
         };
         let resolver = Resolver::new(settings.within(config.limits.budget()))?;
         let bypassed: ZoneSet = config.plain.bypass.iter().collect();
+        // Whoever goes through a first hop wants nothing to go round it.
+        let time_servers: ZoneSet =
+            config.plain.time_servers.iter().filter(|_| config.via.is_none()).collect();
         let tasks = Shutdown::default();
         Ok(Self {
             ruled: config.rule.iter().map(|rule| &rule.zone).collect(),
-            plain_sources: PlainSources::new(&plain, bypassed.clone(), routes.clone()),
+            plain_sources: PlainSources::new(
+                &plain,
+                [bypassed.clone(), time_servers.clone()],
+                routes.clone(),
+            ),
             bypassed,
+            time_servers,
             config,
             hosts,
             blocking,
@@ -96,22 +105,6 @@ impl Live {
             tasks,
         })
     }
-}
-
-fn rules(config: &Config, private_names: &PrivateNames) -> Result<Vec<Rule>, Failure> {
-    let tls = config.tls_options()?;
-    let mut rules = RuleSettings::connect(&config.rule, |urls| {
-        Ok(Arc::new(Forwarder::new(urls, &config.dialer_for_rule(urls)?, &tls)))
-    })?;
-    if rules.iter().any(|rule| matches!(rule.upstream, RuleUpstream::Stub(_))) {
-        return Err(Failure::new("a rule's `stub` needs a recursive resolver; use `forward`"));
-    }
-    // Asking whether a private zone has a DS record would tell a target its name.
-    for rule in rules.iter_mut().filter(|rule| rule.validate.is_none()) {
-        let is_private = private_names.contains(&Question::new(rule.zone.clone(), RecordType::A));
-        rule.validate = is_private.then_some(false);
-    }
-    Ok(rules)
 }
 
 /// This is just over the routes' own deadline, whose error names the hop at fault.

@@ -1,4 +1,5 @@
-//! Every way in which a name can leave unencrypted. The user must ask for each, and each is counted.
+//! Every way in which a name can leave unencrypted. Each is counted, and the user must ask for all but
+//! one: the names of time servers, while a wrong clock keeps every route from working.
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -8,6 +9,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use oblique_net::is_public;
 use oblique_resolver::{Source, UpstreamStatus};
+use oblique_service::Throttle;
 use oblique_service::metrics::{IntCounterVec, counters};
 use oblique_upstream::AddressLookup;
 use oblique_wire::{Answer, ExtendedError, Header, Name, Question, Rcode, Record, RecordType};
@@ -28,6 +30,10 @@ pub(crate) enum Reason {
     Private,
     /// The user is logging in to a captive portal.
     Portal,
+    /// It is in `plain.time-servers`, and the clock makes every certificate seem invalid.
+    Clock,
+    /// Its rule forwards to a plain server.
+    Rule,
 }
 
 /// Asks the bootstrap servers, or this network's own resolvers.
@@ -42,14 +48,16 @@ pub(crate) struct PlainDns {
 /// The sources that the stub's view may name for a link.
 pub(crate) struct PlainSources {
     pub(crate) bypass: Arc<dyn Source>,
+    pub(crate) clock: Arc<dyn Source>,
     pub(crate) private: Arc<dyn Source>,
     pub(crate) portal: Arc<dyn Source>,
 }
 
 struct PlainSource(Arc<PlainDns>, Reason);
 
-/// The source for the zones in `plain.bypass`.
+/// The source for the zones in `plain.bypass`, or in `plain.time-servers`.
 struct Bypass {
+    reason: Reason,
     zones: ZoneSet,
     plain: Arc<PlainDns>,
     routes: Arc<Routes>,
@@ -81,7 +89,13 @@ impl PlainDns {
         if servers.is_empty() {
             return Err(failure());
         }
-        SENT.with_label_values(&[reason.label()]).inc();
+        reason.count();
+        static CLOCK_WARNING: Throttle = Throttle::new();
+        if reason == Reason::Clock && CLOCK_WARNING.is_due() {
+            tracing::warn!(
+                "no certificate is valid by this clock; asking for time servers unencrypted"
+            );
+        }
         let lookup = AddressLookup::Servers(servers.into());
         let Ok(Ok(mut answer)) = timeout(TIMEOUT, lookup.ask(question)).await else {
             return Err(failure());
@@ -104,8 +118,10 @@ fn choose_servers(
         servers.iter().copied().filter(|server| !is_public(server.ip())).collect()
     };
     match reason {
-        Reason::Bypass | Reason::Fallback if named.is_empty() => system(),
-        Reason::Bypass | Reason::Fallback => named.to_vec(),
+        Reason::Bypass | Reason::Fallback | Reason::Clock if named.is_empty() => system(),
+        Reason::Bypass | Reason::Fallback | Reason::Clock => named.to_vec(),
+        // A rule has servers of its own.
+        Reason::Rule => Vec::new(),
         Reason::Private if !nearby(named).is_empty() => nearby(named),
         // A public resolver knows no private name, and must not learn any.
         Reason::Private => nearby(&system()),
@@ -117,7 +133,13 @@ fn choose_servers(
 }
 
 impl Reason {
-    const ALL: [Self; 4] = [Self::Bypass, Self::Fallback, Self::Private, Self::Portal];
+    const ALL: [Self; 6] =
+        [Self::Bypass, Self::Fallback, Self::Private, Self::Portal, Self::Clock, Self::Rule];
+
+    /// Counts a query that has left for this reason.
+    pub(crate) fn count(self) {
+        SENT.with_label_values(&[self.label()]).inc();
+    }
 
     fn label(self) -> &'static str {
         match self {
@@ -125,14 +147,24 @@ impl Reason {
             Self::Fallback => "fallback",
             Self::Private => "private",
             Self::Portal => "portal",
+            Self::Clock => "clock",
+            Self::Rule => "rule",
         }
     }
 }
 
 impl PlainSources {
-    pub(crate) fn new(plain: &Arc<PlainDns>, bypassed: ZoneSet, routes: Arc<Routes>) -> Self {
+    pub(crate) fn new(
+        plain: &Arc<PlainDns>,
+        [bypassed, time_servers]: [ZoneSet; 2],
+        routes: Arc<Routes>,
+    ) -> Self {
+        let bypass = |reason, zones| {
+            Arc::new(Bypass { reason, zones, plain: plain.clone(), routes: routes.clone() })
+        };
         Self {
-            bypass: Arc::new(Bypass { zones: bypassed, plain: plain.clone(), routes }),
+            bypass: bypass(Reason::Bypass, bypassed),
+            clock: bypass(Reason::Clock, time_servers),
             private: Arc::new(PlainSource(plain.clone(), Reason::Private)),
             portal: Arc::new(PlainSource(plain.clone(), Reason::Portal)),
         }
@@ -153,7 +185,7 @@ impl Bypass {
     /// needed most when no route works, so then its addresses are given under the name itself,
     /// which is all that the plain server may speak for.
     async fn ask(&self, question: &Question) -> Result<Answer, ExtendedError> {
-        let answer = self.plain.ask(question, Reason::Bypass).await?;
+        let answer = self.plain.ask(question, self.reason).await?;
         let is_address = |record: &Record| {
             record.rtype == question.qtype && record.address(&answer.message).is_some()
         };
@@ -218,6 +250,10 @@ impl Source for Fallback {
         question: &'a Question,
     ) -> BoxFuture<'a, Result<Answer, ExtendedError>> {
         Box::pin(self.ask(question))
+    }
+
+    fn allows_stale(&self) -> bool {
+        self.routes.allows_stale()
     }
 
     /// A reload compares these, and drops the cache when one of them is gone.

@@ -43,7 +43,7 @@ pub use policy::MissLimit;
 pub use resolver::{CacheHandover, Resolver, ResolverRules, WayOut, ZoneCount};
 pub use settings::{
     BlockReason, CacheSettings, DnssecSettings, PolicyZoneSettings, RecursionSettings, Rule,
-    RuleSettings, RuleUpstream, Settings,
+    RuleSettings, RuleUpstream, Settings, WhenDown,
 };
 pub use source::{Source, UpstreamStatus};
 pub use upstreams::Forwarder;

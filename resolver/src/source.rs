@@ -17,6 +17,11 @@ pub trait Source: Send + Sync + 'static {
     fn upstreams(&self) -> Vec<UpstreamStatus> {
         Vec::new()
     }
+
+    /// Whether an expired answer may stand in if it fails now.
+    fn allows_stale(&self) -> bool {
+        true
+    }
 }
 
 /// One resolver that a [`Source`] asks.

@@ -35,6 +35,7 @@ mod stub_links;
 mod stub_local;
 mod stub_marks;
 mod stub_page;
+mod stub_roaming;
 mod stub_routes;
 mod stub_signing;
 mod target;

@@ -193,7 +193,7 @@ fn an_upstreams_ad_bit_does_not_make_a_key_signed() {
 #[test]
 fn an_impostor_of_a_signed_target_gets_only_the_question_for_the_record() {
     let world = Scripted::start();
-    let mut stub = world.stub("");
+    let mut stub = world.stub("routes.signed-targets = 'lasting.json'");
     assert_eq!(ask(stub.address, "a.example"), "NoError");
     assert_eq!(stub.status()["routes"][0]["key"], "signed");
 
@@ -204,6 +204,8 @@ fn an_impostor_of_a_signed_target_gets_only_the_question_for_the_record() {
     assert_eq!(stub.metric("oblique_key_checks_total unsigned"), 1.0);
     world.state.lock().signed = None;
     stub.kill();
+    // A router loses its state folder at each boot.
+    let _ = std::fs::remove_dir_all(world.site.path("s"));
     stub.start_again();
     assert_has!(ask(stub.address, "secret.example"), "ServFail", "cannot be validated now");
     assert!(world.has_opened_only_the_record());

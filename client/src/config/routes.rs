@@ -1,7 +1,7 @@
 //! The tables that say where routes come from and how they are used.
 
 use oblique_service::Span;
-use oblique_service::config::{one_or_many, parsed};
+use oblique_service::config::{ConfigPath, one_or_many, parsed};
 use oblique_upstream::{Host, ServerUrl};
 use serde::Deserialize;
 
@@ -17,6 +17,8 @@ pub(crate) struct RouteSettings {
     pub(crate) post_quantum: bool,
     pub(crate) idle_timeout: Span,
     pub(crate) keep_warm: Span,
+    /// The file that remembers signed targets, where the state folder does not outlast a boot.
+    pub(crate) signed_targets: Option<ConfigPath>,
     pub(crate) rotate_via_every: Span,
 }
 
@@ -29,6 +31,7 @@ impl Default for RouteSettings {
             post_quantum: false,
             idle_timeout: Span::seconds(120),
             keep_warm: Span::seconds(1800),
+            signed_targets: None,
             // Tor itself gives new streams a new circuit after this long.
             rotate_via_every: Span::seconds(600),
         }

@@ -88,11 +88,13 @@ pub(crate) enum PrivateNamePolicy {
 
 /// The `[plain]` table.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct PlainSettings {
     #[serde(deserialize_with = "one_or_many")]
     pub(crate) bypass: Vec<Name>,
     pub(crate) fallback: bool,
+    #[serde(deserialize_with = "one_or_many")]
+    pub(crate) time_servers: Vec<Name>,
 }
 
 /// Where the stub's defaults differ from a server's.
@@ -100,9 +102,13 @@ const DEFAULTS: &str = r#"
     dnssec.validate = false
     limits.exempt = ["0.0.0.0/0", "::/0"]
     cache.size = "2MiB"
-    # A stub fails closed, and recovers with the very next query.
-    cache.serve-stale = "0s"
+    # A stub recovers with the very next query.
     cache.failure-ttl = "0s"
+    plain.time-servers = [
+        "pool.ntp.org", "ntp.ubuntu.com", "time.apple.com", "time.cloudflare.com", "time.nist.gov",
+        "time.windows.com", "time.google.com", "time1.google.com", "time2.google.com",
+        "time3.google.com", "time4.google.com",
+    ]
     # One worker is ample for a home, and each further one has a heap of its own.
     service.workers = 1
 "#;

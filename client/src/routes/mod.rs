@@ -94,6 +94,11 @@ impl Routes {
         self.all().iter().all(|route| route.health().is_down())
     }
 
+    /// Whether every route is down only because its certificate's dates do not fit the clock.
+    pub(crate) fn are_all_down_for_dates(&self) -> bool {
+        !self.all().is_empty() && self.all().iter().all(|route| route.is_down_for_dates())
+    }
+
     /// Says why there is no route at all. It means nothing if there is one.
     pub(crate) fn why_none(&self) -> &str {
         &self.paired.why_none
@@ -250,6 +255,11 @@ impl Source for Routes {
         question: &'a Question,
     ) -> BoxFuture<'a, Result<Answer, ExtendedError>> {
         Box::pin(self.ask(question))
+    }
+
+    /// A target could otherwise keep a tagged answer alive by failing its name.
+    fn allows_stale(&self) -> bool {
+        self.are_all_down()
     }
 
     fn upstreams(&self) -> Vec<UpstreamStatus> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use oblique_odoh::Protocol;
-use oblique_odoh_client::{Hop, Route as OdohRoute, RouteError};
+use oblique_odoh_client::{Cause, Hop, Route as OdohRoute, RouteError};
 use oblique_service::Throttle;
 use oblique_service::metrics::{
     Histogram, HistogramVec, IntCounter, IntCounterVec, counters, durations,
@@ -29,6 +29,8 @@ pub(crate) struct Route {
     probe_finished: Notify,
     warning: Throttle,
     has_warned: AtomicBool,
+    /// Its last probe failed on the dates of a certificate.
+    is_clock_failure: AtomicBool,
     latencies: Histogram,
     failures: IntCounter,
 }
@@ -81,6 +83,7 @@ impl Route {
             probe_finished: Notify::new(),
             warning: Throttle::new(),
             has_warned: AtomicBool::new(false),
+            is_clock_failure: AtomicBool::new(false),
         }
     }
 
@@ -94,6 +97,10 @@ impl Route {
 
     pub(crate) fn last_failure(&self) -> Option<String> {
         self.last_failure.lock().clone()
+    }
+
+    pub(super) fn is_down_for_dates(&self) -> bool {
+        self.health().is_down() && self.is_clock_failure.load(Relaxed)
     }
 
     pub(crate) fn oblivious(&self) -> Option<&OdohRoute> {
@@ -268,6 +275,12 @@ impl Route {
 
     fn fail_probe(&self, started: Instant, reached: bool, error: &Failed) {
         *self.last_failure.lock() = Some(error.to_string());
+        let is_clock_failure = matches!(
+            error,
+            Failed::Direct(_, Error::Clock(_))
+                | Failed::Oblivious(RouteError { cause: Cause::Transport(Error::Clock(_)), .. })
+        );
+        self.is_clock_failure.store(is_clock_failure, Relaxed);
         self.health.lock().record_failed_probe(started, reached, Instant::now());
         self.probe_finished.notify_waiters();
         if self.health().is_down() && self.warning.is_due() {

@@ -32,7 +32,10 @@ impl Stored for Contents {
 impl SignedTargets {
     /// A file that cannot be read is an error, since going on without it would allow a downgrade.
     pub(super) fn load(config: &Config) -> Result<Self, Failure> {
-        let path = state_dir(config.state_dir.as_deref()).map(|folder| folder.join(FILE));
+        let path = match &config.routes.signed_targets {
+            Some(path) => Ok(path.to_path_buf()),
+            None => state_dir(config.state_dir.as_deref()).map(|folder| folder.join(FILE)),
+        };
         let stored: Option<Contents> = path.as_deref().map_or(Ok(None), files::load)?;
         Ok(Self { path, suites: stored.unwrap_or_default().targets.into() })
     }

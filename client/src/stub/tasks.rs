@@ -16,6 +16,7 @@ use super::Stub;
 use crate::blocking::{HostResolver, Subscription};
 use crate::live::Live;
 use crate::routes::server_lists;
+use crate::rules::watch_interface;
 
 impl Stub {
     pub(crate) fn start(live: Live) -> Result<Arc<Self>, Failure> {
@@ -76,6 +77,12 @@ impl Stub {
             stub.live().resolver.flush(&Flush::zone(Name::root()));
             changes.fetch_add(1, Relaxed);
         });
+        for rule in &live.config.rule {
+            let Some(interface) = rule.interface.clone() else { continue };
+            let stub = self.clone();
+            let forget = move |zone| _ = stub.live().resolver.flush(&Flush::zone(zone));
+            live.tasks.spawn_background(watch_interface(rule.zone.clone(), interface, forget));
+        }
         if !live.config.list.is_empty() {
             live.tasks.spawn_background(self.clone().keep_server_lists_fresh());
         }

@@ -132,6 +132,18 @@ impl ClientView {
         if may_go_plain && live.bypassed.contains(&question.name) {
             return ask(&live.plain_sources.bypass, false, "bypassed, and asked unencrypted");
         }
+        // Nothing else can set the clock right, and so make the routes work.
+        if may_go_plain
+            && live.time_servers.contains(&question.name)
+            && !live.ruled.contains(&question.name)
+            && live.routes.are_all_down_for_dates()
+        {
+            return ask(
+                &live.plain_sources.clock,
+                false,
+                "a time server, asked unencrypted while the clock is wrong",
+            );
+        }
         let policy = live.config.private_names;
         let is_kept_home =
             policy != PrivateNamePolicy::Target && live.private_names.contains(question);

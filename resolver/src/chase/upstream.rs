@@ -97,7 +97,9 @@ impl Walk<'_> {
         };
         let known = cached.into_iter().chain(wanted.checked().cloned());
         let latest = known.max_by_key(|known| known.learnt).or_else(|| self.in_old_answer(wanted));
-        links.as_stand_in(latest?)
+        let source = self.engine.fetcher.upstreams.route(&wanted.question.name).source;
+        let allows_stale = source.is_none_or(|source| source.allows_stale());
+        links.as_stand_in(latest?).filter(|known| allows_stale || !known.is_stale())
     }
 
     /// Answers have more room than links, and outlive a reload and a restart.

@@ -22,7 +22,7 @@ use crate::source::Source;
 use crate::upstreams::Forwarder;
 use policy_zones::policy_zones;
 pub use policy_zones::{BlockReason, PolicyZoneSettings};
-pub use rules::{Rule, RuleSettings, RuleUpstream};
+pub use rules::{Rule, RuleSettings, RuleUpstream, WhenDown};
 
 /// Everything that decides how a resolver works.
 ///
@@ -95,6 +95,9 @@ impl Settings {
 
     /// Makes the ways to the servers that the table names.
     pub fn connect(self) -> Result<Self, Failure> {
+        if self.rule.iter().any(|rule| rule.interface.is_some() || rule.when_down.is_some()) {
+            return Err(Failure::new("a rule's `interface` and `when-down` are for the stub"));
+        }
         let tls = TlsOptions { trust: Trust::load(self.ca.as_deref())?, ..TlsOptions::default() };
         let forwarder = |urls: &[ServerUrl]| -> Arc<dyn Source> {
             Arc::new(Forwarder::with_sources(urls, &self.source_addresses, &tls))

@@ -45,6 +45,21 @@ pub struct RuleSettings {
     #[serde(default, deserialize_with = "one_or_many")]
     stub: Vec<ServerUrl>,
     validate: Option<bool>,
+    /// On the stub, the interface that must be up for `forward` to be asked.
+    pub interface: Option<String>,
+    /// What happens while it is not.
+    pub when_down: Option<WhenDown>,
+}
+
+/// What becomes of a rule's names while its interface is down.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WhenDown {
+    /// They fail.
+    #[default]
+    Fail,
+    /// They go where other names go.
+    Routes,
 }
 
 impl RuleSettings {
