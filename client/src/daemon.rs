@@ -229,7 +229,7 @@ impl Daemon for Args {
     }
 
     fn restore_rules(stub: &Arc<Stub>, rules: StubRules) -> Result<(), Failure> {
-        stub.overrides.restore(rules.overrides)?;
+        stub.restore_overrides(&rules.overrides)?;
         Ok(stub.live().resolver.restore_rules(rules.resolver)?)
     }
 

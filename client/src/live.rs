@@ -1,6 +1,7 @@
 //! Everything that is made from one config, and that a reload replaces.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use oblique_resolver::{Resolver, Settings, Source};
@@ -9,7 +10,7 @@ use zeroize::Zeroizing;
 
 use crate::blocking::Blocking;
 use crate::config::Config;
-use crate::local::{Hosts, PrivateNames, ZoneSet};
+use crate::local::{Hosts, PrivateNames, SearchDomains, ZoneSet};
 use crate::plain::{Fallback, PlainDns, PlainSources};
 use crate::routes::Routes;
 use crate::rules;
@@ -21,6 +22,7 @@ pub struct Live {
     pub(crate) blocking: Arc<Blocking>,
     pub(crate) page_password: Option<Zeroizing<String>>,
     pub(crate) private_names: PrivateNames,
+    pub(crate) search_domains: Arc<SearchDomains>,
     /// The zones of the `[[rule]]` tables.
     pub(crate) ruled: ZoneSet,
     pub(crate) bypassed: ZoneSet,
@@ -29,6 +31,8 @@ pub struct Live {
     pub(crate) plain_sources: PlainSources,
     pub(crate) routes: Arc<Routes>,
     pub(crate) resolver: Resolver,
+    /// Counts the times that the machine may have moved.
+    pub(crate) network_changes: Arc<AtomicU64>,
     /// Runs the background tasks of this config.
     pub(crate) tasks: Shutdown,
 }
@@ -102,6 +106,8 @@ impl Live {
             plain,
             routes,
             resolver,
+            search_domains: SearchDomains::read(),
+            network_changes: Arc::default(),
             tasks,
         })
     }

@@ -119,10 +119,10 @@ fn the_page_works_by_keyboard_on_a_phone_and_loads_nothing_from_elsewhere() {
     assert!(loaded[0].is_string() && loaded.as_array().unwrap().iter().all(is_own), "{loaded}");
 
     for (button, shown, answer) in [
-        ("Allow it and the names below it for 10 minutes", "Allowed for now", "NoError"),
-        ("Block again", "Why is this blocked?", "NXDomain"),
-        ("Pause blocking for 5 minutes", "Blocking is paused", "NoError"),
-        ("Resume blocking", "Pause blocking", "NXDomain"),
+        ("Allow it and the names below it for 10 minutes", "Allowed for now", "NoError 192"),
+        ("Block again", "Why is this blocked?", "NoError 0.0.0.0"),
+        ("Pause blocking for 5 minutes", "Blocking is paused", "NoError 192"),
+        ("Resume blocking", "Pause blocking", "NoError 0.0.0.0"),
     ] {
         browser.tab_to(button);
         browser.press(&ENTER.to_string());

@@ -162,7 +162,9 @@ fn the_first_hop_gets_names_and_each_route_changes_a_login_of_its_own() {
         );
         let stub = site.stub(&[], &[targets[0].address, targets[1].address], &settings);
         let logins = || tor.users_of(&format!("proxy.test:{}", proxy.address.port()));
-        eventually("the list", || ask(stub.address, "ads.test").starts_with("NXDomain blocked"));
+        eventually("the list", || {
+            ask(stub.address, "ads.test").starts_with("NoError 0.0.0.0 blocked")
+        });
         eventually("both routes", || stub.ctl("status").matches("checked key").count() == 2);
         assert_eq!(logins().len(), 2);
         assert!(tor.users_of(&list_host).is_disjoint(&logins()));

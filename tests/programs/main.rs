@@ -28,6 +28,7 @@ mod stub;
 mod stub_blocking;
 mod stub_doctor;
 mod stub_downgrade;
+mod stub_family;
 mod stub_home;
 mod stub_imports;
 mod stub_keys;

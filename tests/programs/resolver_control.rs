@@ -184,7 +184,7 @@ fn trace_ends_in_the_cause_and_sends_out_no_name_that_the_stub_keeps() {
         (&trace["status"], &trace["steps"][2]["text"]),
         (&json!("NOERROR"), &json!("A 192.0.2.7, TTL 300"))
     );
-    assert_has!(stub.ctl("trace ads.example"), "is blocked by a list", "NXDOMAIN");
+    assert_has!(stub.ctl("trace ads.example"), "is blocked by a list", "NOERROR");
     assert_eq!(upstream.seen().len(), 1);
     assert!(!target.log().contains("www.dead") && !stub.log().contains("www.example"));
 }

@@ -38,7 +38,7 @@ fn list_host(site: &Site, name: &Arc<Mutex<&'static str>>) -> (web::Fake, String
 }
 
 fn wait_until_blocked(site: &Site, stub: &Daemon, name: &str) {
-    eventually(name, || ask(stub.address, name).starts_with("NXDomain blocked"));
+    eventually(name, || ask(stub.address, name).starts_with("NoError 0.0.0.0 blocked"));
     eventually("its record", || {
         stored(site, "names-", ".json").iter().any(|record| site.read(record).contains(name))
     });
@@ -55,7 +55,7 @@ fn a_block_lists_record_from_a_later_release_is_left_alone() {
     site.write(&record, LATER);
     stub.start_again();
     eventually("the error", || stub.log().contains(".json: its format is version 2"));
-    assert_has!(ask(stub.address, "ads.any.z.test"), "NXDomain blocked");
+    assert_has!(ask(stub.address, "ads.any.z.test"), "NoError 0.0.0.0 blocked");
 
     assert!(stub.reload("block-lists = []"));
     stub.kill();

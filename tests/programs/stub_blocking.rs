@@ -26,7 +26,7 @@ fn lists_in_every_common_syntax_block_what_their_authors_mean() {
         "",
         "block-lists = ['one', 'two']",
     ]);
-    let (blocked, resolved) = ("NXDomain blocked by one", "NoError 192.0.2.7");
+    let (blocked, resolved) = ("NoError 0.0.0.0 blocked by one", "NoError 192.0.2.7");
     for (list, name, expected) in [
         ("|one.shop.com^", "one.shop.com", blocked),
         ("||pixel*.shop.com^", "pixel7.shop.com", blocked),
@@ -42,7 +42,7 @@ fn lists_in_every_common_syntax_block_what_their_authors_mean() {
         ("local-zone: \"ads.shop.com.\" always_nxdomain", "ads.shop.com", blocked),
         ("^ad[sx]?[0-9]*\\.", "ads.shop.com", blocked),
         ("||shop.com^$dnstype=A", "shop.com", "NoError blocked by one"),
-        ("||192.0.2.7^", "shop.com", "NXDomain its address is blocked by one"),
+        ("||192.0.2.7^", "shop.com", "NoError 0.0.0.0 its address is blocked by one"),
         ("192.0.2.120 www.search.example", "www.search.example", "NoError 192.0.2.120"),
     ] {
         site.write("one", list);
@@ -76,12 +76,11 @@ fn a_tracker_behind_an_alias_is_blocked_and_the_user_can_ask_why_allow_and_pause
     site.write("z.zone", format!("{ZONE}stats CNAME shop.tracker.any\n"));
     site.write("ads.txt", "! Title\n\n||tracker.any.z.test^\n");
     let [_target, _proxy, stub] = chain(&site, "block-lists = 'ads.txt'");
-    let is_blocked = |name| ask(stub.address, name).starts_with("NXDomain");
+    let is_blocked = |name| ask(stub.address, name).starts_with("NoError 0.0.0.0");
     for _miss_then_hit in 0..2 {
         let reply = dns::send(stub.address, &query("stats.z.test", "A"));
-        assert_eq!(summary(&reply), "NXDomain an alias is blocked by ads.txt");
+        assert_eq!(summary(&reply), "NoError 0.0.0.0 an alias is blocked by ads.txt");
         assert_eq!(dns::option(&reply, 15).unwrap()[..2], [0, 15]);
-        assert_eq!(reply.authorities[0].record_type().to_string(), "SOA");
     }
     assert_eq!(
         ctl(&site, "why https://stats.z.test/page"),
@@ -126,7 +125,7 @@ fn groups_of_devices_have_lists_of_their_own() {
         socket.send_to(&query(name, "A").to_vec().unwrap(), stub.address).unwrap();
         let mut reply = [0; 1232];
         let length = socket.recv(&mut reply).unwrap();
-        summary(&Message::from_vec(&reply[..length]).unwrap()).starts_with("NXDomain")
+        summary(&Message::from_vec(&reply[..length]).unwrap()).starts_with("NoError 0.0.0.0")
     };
     // The alias comes from the cache for all but the first of them.
     for (host, expected) in
@@ -171,9 +170,9 @@ fn a_subscription_is_fetched_through_the_routes_and_kept_and_the_users_own_rules
     );
     let [_target, _proxy, mut stub] =
         site.chain([&format!("resolver.forward = '{}'", world.address), "", &settings]);
-    let blocked = format!("NXDomain blocked by {label}");
+    let blocked = format!("NoError 0.0.0.0 blocked by {label}");
     eventually("the list", || ask(stub.address, "ads.any.z.test") == blocked);
-    assert_eq!(ask(stub.address, "mine.any.z.test"), "NXDomain blocked by mine");
+    assert_eq!(ask(stub.address, "mine.any.z.test"), "NoError 0.0.0.0 blocked by mine");
     assert_eq!(ask(stub.address, "fine.any.z.test"), ANY);
     assert_eq!(json(&site, "why ads.any.z.test")["rule"], "||ads.any.z.test^");
     eventually("a conditional request", || {
@@ -230,7 +229,7 @@ fn a_bad_download_leaves_the_last_good_copy() {
     let host = raw_server(response.clone());
     let [_target, _proxy, stub] =
         chain(&site, &format!("block-lists = 'http://{host}/list'\nlist-refresh = '1s'"));
-    let is_blocked = |name| ask(stub.address, name).starts_with("NXDomain blocked");
+    let is_blocked = |name| ask(stub.address, name).starts_with("NoError 0.0.0.0 blocked");
     eventually("the list", || is_blocked("n49999.any.z.test"));
 
     for (bad, warning) in [

@@ -73,7 +73,8 @@ fn trace_gives_what_a_client_gets_for_names_that_never_reach_the_routes() {
     site.write("ads", "ads.example");
     let settings = format!("bootstrap = '{}'\nblock-lists = 'ads'", router.address);
     let [target, _proxy, stub] = chain(&site, &settings);
-    for name in ["nas.lan", "use-application-dns.net", "ads.example"] {
+    assert_has!(ctl(&site, "trace ads.example"), "local", "blocked by ads");
+    for name in ["nas.lan", "use-application-dns.net"] {
         assert_has!(ctl(&site, &format!("trace {name}")), "local", "NXDOMAIN");
     }
     assert_eq!(stub.metric("blocked_queries_total"), 0.0);
@@ -203,7 +204,7 @@ fn a_dnscrypt_proxy_config_works_and_what_is_not_honoured_is_named() {
     );
     eventually("a route", || ask(address, "a.any.z.test") == ANY);
     assert!(dns::send(address, &query("b.any.z.test", "A")).answers[0].ttl > 2000);
-    assert_has!(ask(address, "ads.any.z.test"), "NXDomain");
+    assert_has!(ask(address, "ads.any.z.test"), "0.0.0.0 blocked");
     assert_eq!(ask(address, "nas.lan"), "NoError 192.0.2.7");
     assert_has!(stub.log(), "block_ipv6", "query_log.file", "forward.txt, line 2");
     assert_eq!(stub.log().matches("not honoured").count(), 1);

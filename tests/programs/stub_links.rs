@@ -99,7 +99,7 @@ fn a_list_blocks_an_address_that_is_only_a_hint() {
     site.write("ads", "||192.0.2.66^");
     let [_target, _proxy, stub] = chain(&site, "block-lists = 'ads'");
     let reply = dns::send(stub.address, &query("web.z.test", "HTTPS"));
-    assert_eq!(summary(&reply), "NXDomain its address is blocked by ads");
+    assert_eq!(summary(&reply), "NoError its address is blocked by ads");
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn a_subscription_gives_no_address_unless_it_is_a_rewrite_list() {
     );
     assert_eq!(ask(stub.address, "nas.lan"), "NoError 192.0.2.7");
     assert_eq!(ask(stub.address, "www.z.test"), "NoError 192.0.2.1");
-    assert_has!(ask(stub.address, "ads.any.z.test"), "NXDomain");
+    assert_has!(ask(stub.address, "ads.any.z.test"), "0.0.0.0 blocked");
     assert_has!(stub.log(), "skipped=2 first_line=1");
 
     assert!(stub.reload(&format!("rewrite-lists = 'file://{}'", list.display())));
@@ -145,7 +145,7 @@ fn safe_search_is_an_alias_that_no_pause_allowance_or_other_list_lifts() {
         ask(stub.address, "find.z.test"),
         "NoError search.any.z.test. www.z.test. 192.0.2.1"
     );
-    assert_has!(ask(stub.address, "kids.search.any.z.test"), "NXDomain");
+    assert_has!(ask(stub.address, "kids.search.any.z.test"), "0.0.0.0 blocked");
     assert_has!(ctl(&site, "why search.any.z.test"), "is made an alias of www.z.test by a list");
 
     for command in ["allow search.any.z.test --for 5m", "pause 5m"] {

@@ -38,7 +38,8 @@ fn hosts_lists_rules_and_the_canary_are_answered_here() {
     for name in
         ["x.ads.any.z.test", "exact.any.z.test", "x.plain.any.z.test", "use-application-dns.net"]
     {
-        assert_has!(ask(stub.address, name), "NXDomain");
+        let is_canary = name.ends_with(".net");
+        assert_has!(ask(stub.address, name), if is_canary { "NXDomain" } else { "0.0.0.0" });
     }
     assert_eq!(
         (
@@ -67,7 +68,7 @@ fn a_reload_takes_new_lists_loses_no_query_and_survives_a_bad_file() {
         assert!(!stub.reload("block-lists = 'missing'") && !stub.reload("nonsense = 1"));
     });
     assert_eq!(ask(stub.address, "a.any.z.test"), ANY);
-    assert_has!(ask(stub.address, "b.any.z.test"), "NXDomain");
+    assert_has!(ask(stub.address, "b.any.z.test"), "0.0.0.0 blocked");
     assert_eq!(stub.metric("oblique_config_loaded"), 0.0);
 }
 

@@ -85,7 +85,7 @@ fn no_other_site_can_read_the_page_and_its_buttons_need_the_password() {
     // Any user of the machine could send this.
     assert_has!(send(page, "POST /pause", &own, "for=5m"), "403", "page.password-file");
     assert!(!web::fetch(page, "/?name=ads.any.z.test").contains("method=\"post\""));
-    assert_has!(ask(stub.address, "ads.any.z.test"), "NXDomain");
+    assert_has!(ask(stub.address, "ads.any.z.test"), "0.0.0.0 blocked");
 
     site.write("password", "sesame");
     assert!(stub.reload("page.password-file = 'password'"));
@@ -100,6 +100,18 @@ fn no_other_site_can_read_the_page_and_its_buttons_need_the_password() {
     );
     assert_has!(send(page, "POST /allow", &own, "name=ads.any.z.test&for=10m"), "303");
     assert_eq!(ask(stub.address, "ads.any.z.test"), ANY);
+
+    let url = format!("url=https://{}/list", free_address());
+    for (action, undo, form, shown) in [
+        ("allow/always", "allow", "name=tv.example&for=0s", "Always allowed"),
+        ("block", "unblock", "name=tv.example", "Blocked by you"),
+        ("subscribe", "unsubscribe", url.as_str(), "Remove the list"),
+    ] {
+        for (action, is_shown) in [(action, true), (undo, false)] {
+            assert_has!(send(page, &format!("POST /{action}"), &own, form), "303");
+            assert_eq!(send(page, "GET /", &own, "").contains(shown), is_shown, "{action}");
+        }
+    }
 }
 
 #[test]

@@ -48,6 +48,14 @@ pub(super) enum Ending {
     Fragment,
 }
 
+/// Where a list was named.
+#[derive(Clone, Copy)]
+pub(super) enum Origin {
+    Config,
+    /// Its copy has another kind of name, since those that the config does not need are removed.
+    Command,
+}
+
 /// Whose word counts first. A stranger's list can never undo the user's own rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Rank {
@@ -62,6 +70,7 @@ impl LoadedList {
     pub(super) fn load(
         source: ListSource,
         purpose: Purpose,
+        origin: Origin,
         config: &Config,
         room: Arc<Room>,
     ) -> Result<Self, Failure> {
@@ -69,7 +78,11 @@ impl LoadedList {
             ListSource::Own(path) | ListSource::Downloaded(path) => path.clone(),
             ListSource::Url(url) => {
                 let hash = digest(&SHA256, format!("{purpose:?} {url}").as_bytes());
-                let file = format!("names-{}.txt", hex::encode(&hash.as_ref()[..8]));
+                let kind = match origin {
+                    Origin::Config => "names",
+                    Origin::Command => "added",
+                };
+                let file = format!("{kind}-{}.txt", hex::encode(&hash.as_ref()[..8]));
                 state_dir(config.state_dir.as_deref())?.join(file)
             }
         };

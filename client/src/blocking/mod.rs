@@ -3,6 +3,7 @@
 //! The syntaxes and the matching are in `oblique_blocklist`. Here, [`Blocking`] holds the
 //! [`LoadedList`]s of one config, and a [`Subscription`] keeps a downloaded one fresh.
 
+mod added;
 mod download;
 mod list;
 mod overrides;
@@ -20,10 +21,12 @@ use oblique_wire::{Name, Question};
 use smallvec::SmallVec;
 
 use crate::config::{Config, ListSource};
+pub(crate) use added::Watched;
 pub(crate) use download::HostResolver;
-use list::Contents;
 pub(crate) use list::LoadedList;
-pub(crate) use overrides::{OverrideRules, Overrides};
+use list::{Contents, Origin, Rank};
+pub(crate) use overrides::Scope;
+pub(crate) use overrides::{Asker, Lift, OverrideRules, Overrides};
 use room::Room;
 pub(crate) use subscription::Subscription;
 
@@ -39,14 +42,35 @@ pub(crate) struct Blocking {
 pub(crate) struct Group {
     pub(crate) name: Option<String>,
     clients: Networks,
-    /// Sorted by rank.
-    lists: Vec<Arc<LoadedList>>,
+    /// Whether the lists for all clients apply.
+    pub(crate) inherits: bool,
+    /// Sorted by step.
+    lists: Vec<(Step, Arc<LoadedList>)>,
+}
+
+/// When a list is asked. Within a rank, a group's own lists come before the common ones.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Step {
+    rank: Rank,
+    is_common: bool,
+}
+
+/// What a group's lists are asked about.
+#[derive(Clone, Copy)]
+pub(crate) struct Search<'a> {
+    /// It is about one link, which is the name that is asked for or an alias of it.
+    pub(crate) question: &'a Question,
+    /// If set, this address in the answer is matched in place of the name.
+    pub(crate) address: Option<IpAddr>,
+    /// Whether the common lists are left out.
+    pub(crate) is_for_groups_own: bool,
 }
 
 /// The rule that decides about a name, and where it stands.
 pub(crate) struct Listing {
     pub(crate) verdict: Verdict,
     pub(crate) list: Arc<LoadedList>,
+    step: Step,
     pub(crate) line: u32,
     /// The name that the rule matched, which is the one asked for or an alias of it.
     pub(crate) name: Name,
@@ -71,20 +95,19 @@ impl Blocking {
             if table.clients.0.is_empty() {
                 return Err(Failure::new(format_args!("group {:?} has no clients", table.name)));
             }
-            let mut lists = blocking.load_lists(
+            let own = blocking.load_lists(
                 config,
                 [&table.block_lists, &table.allow_lists, &table.rewrite_lists],
             )?;
-            if table.inherit != Some(false) {
-                lists.extend(common.iter().cloned());
-            }
-            blocking.groups.push(Group::new(
-                Some(table.name.clone()),
-                table.clients.clone(),
-                lists,
-            ));
+            let inherits = table.inherit != Some(false);
+            blocking.groups.push(Group {
+                name: Some(table.name.clone()),
+                clients: table.clients.clone(),
+                inherits,
+                lists: in_steps(&own, if inherits { &common } else { &[] }),
+            });
         }
-        blocking.everyone_else = Group::new(None, Networks::default(), common);
+        blocking.everyone_else = Group::common(&common);
         Ok(blocking)
     }
 
@@ -133,47 +156,63 @@ impl Blocking {
         if let Some(list) = self.lists.iter().find(is_same) {
             return Ok(list.clone());
         }
-        let list = Arc::new(LoadedList::load(source.clone(), purpose, config, self.room.clone())?);
+        let list = Arc::new(LoadedList::load(
+            source.clone(),
+            purpose,
+            Origin::Config,
+            config,
+            self.room.clone(),
+        )?);
         self.lists.push(list.clone());
         Ok(list)
     }
 }
 
 impl Group {
-    fn new(name: Option<String>, clients: Networks, mut lists: Vec<Arc<LoadedList>>) -> Self {
-        lists.sort_by_key(|list| list.rank());
-        Self { name, clients, lists }
+    fn common(lists: &[Arc<LoadedList>]) -> Self {
+        Self { inherits: true, lists: in_steps(&[], lists), ..Self::default() }
     }
 
-    /// Returns the rule about a link, which is the name that is asked for or an alias of it.
-    pub(crate) fn rule_on(&self, question: &Question) -> Option<Listing> {
-        self.rule(question, None, |lists, subject| decide(rules_of(lists), subject))
+    pub(crate) fn lists(&self) -> impl Iterator<Item = &Arc<LoadedList>> {
+        self.lists.iter().map(|(_, list)| list)
+    }
+
+    pub(crate) fn rule_on(&self, search: Search<'_>) -> Option<Listing> {
+        self.rule(search, |lists, subject| decide(rules_of(lists), subject))
     }
 
     /// Returns the rewrite of a link that is not blocked.
     pub(crate) fn rewrite_of(&self, question: &Question) -> Option<Listing> {
-        self.rule(question, None, |lists, subject| find_rewrite(rules_of(lists), subject))
+        let search = Search { question, address: None, is_for_groups_own: false };
+        self.rule(search, |lists, subject| find_rewrite(rules_of(lists), subject))
     }
 
-    /// Returns the rule about an address in the answer to `asked`.
-    pub(crate) fn rule_on_address(&self, asked: &Question, address: IpAddr) -> Option<Listing> {
-        self.rule(asked, Some(address), |lists, subject| decide(rules_of(lists), subject))
-    }
-
-    /// Lists of a lower rank are asked only if no list of a higher one has a rule.
+    /// The lists of a later step are asked only if no list of an earlier one has a rule.
     fn rule(
         &self,
-        Question { name, qtype, .. }: &Question,
-        address: Option<IpAddr>,
+        Search { question, address, is_for_groups_own }: Search<'_>,
         find: impl Fn(&[Guard<Arc<Contents>>], Subject<'_>) -> Option<Decision>,
     ) -> Option<Listing> {
-        self.lists.chunk_by(|one, other| one.rank() == other.rank()).find_map(|lists| {
-            let contents: SmallVec<[_; 8]> = lists.iter().map(|list| list.contents()).collect();
+        let Question { name, qtype, .. } = question;
+        let steps = self.lists.chunk_by(|one, other| one.0 == other.0);
+        steps.filter(|lists| !(is_for_groups_own && lists[0].0.is_common)).find_map(|lists| {
+            let contents: SmallVec<[_; 8]> =
+                lists.iter().map(|(_, list)| list.contents()).collect();
             let Decision { verdict, list, line } =
                 find(&contents, Subject { name, qtype: *qtype, address })?;
-            Some(Listing { verdict, list: lists[list].clone(), line, name: name.clone(), address })
+            let (step, list) = lists[list].clone();
+            Some(Listing { verdict, list, step, line, name: name.clone(), address })
         })
     }
+}
+
+fn in_steps(own: &[Arc<LoadedList>], common: &[Arc<LoadedList>]) -> Vec<(Step, Arc<LoadedList>)> {
+    let mut lists = Vec::new();
+    for (some, is_common) in [(own, false), (common, true)] {
+        lists.extend(some.iter().map(|list| (Step { rank: list.rank(), is_common }, list.clone())));
+    }
+    lists.sort_by_key(|(step, _)| *step);
+    lists
 }
 
 fn rules_of(lists: &[Guard<Arc<Contents>>]) -> impl Iterator<Item = &List> + Clone {
@@ -186,7 +225,11 @@ impl Listing {
     }
 
     pub(crate) fn outranks(&self, other: &Self) -> bool {
-        self.list.rank() < other.list.rank()
+        self.step < other.step
+    }
+
+    pub(crate) fn is_groups_own(&self) -> bool {
+        !self.step.is_common
     }
 
     /// Reads the rule's text back from its file, since lists are not kept in memory as text.

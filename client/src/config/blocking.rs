@@ -57,6 +57,16 @@ impl fmt::Display for ListSource {
     }
 }
 
+/// What a blocked name gets.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum BlockedAnswer {
+    /// `0.0.0.0` or `::`. The C library then stops, and tries no search domain.
+    #[default]
+    Null,
+    Nxdomain,
+}
+
 /// A `[[group]]` table: devices that have lists of their own.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]

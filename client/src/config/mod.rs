@@ -14,7 +14,7 @@ use std::path::Path;
 
 use oblique_service::{Context, Failure};
 
-pub(crate) use blocking::ListSource;
+pub(crate) use blocking::{BlockedAnswer, ListSource};
 pub(crate) use endpoint::{Endpoint, UrlOrStamp};
 pub(crate) use oblique_upstream::stamp::Role;
 pub(crate) use routes::{OperatorTable, ServerListTable, Strategy};

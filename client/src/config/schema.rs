@@ -13,7 +13,7 @@ use oblique_upstream::{ServerUrl, Via};
 use oblique_wire::Name;
 use serde::Deserialize;
 
-use super::blocking::{GroupTable, ListSource, PageTable};
+use super::blocking::{BlockedAnswer, GroupTable, ListSource, PageTable};
 use super::endpoint::Endpoint;
 use super::imported::Imported;
 use super::routes::{OperatorTable, RouteSettings, ServerListTable};
@@ -36,6 +36,7 @@ pub struct Config {
     pub(crate) allow_lists: Vec<ListSource>,
     #[serde(deserialize_with = "one_or_many")]
     pub(crate) rewrite_lists: Vec<ListSource>,
+    pub(crate) blocked_answer: BlockedAnswer,
     pub(crate) list_refresh: Option<Span>,
     pub(crate) group: Vec<GroupTable>,
     pub(crate) private_names: PrivateNamePolicy,

@@ -8,7 +8,9 @@ use oblique_server::Server;
 use oblique_service::{Failure, Span};
 use serde::{Deserialize, Serialize};
 
-use super::{allow, close_portal, explain, open_portal, parse_name, pause};
+use super::changes::{allow, block, pause, subscribe};
+use super::{close_portal, explain, open_portal, parse_name};
+use crate::blocking::Scope;
 use crate::stub::Stub;
 
 /// The stub's commands, which include every command of the other roles.
@@ -26,19 +28,44 @@ pub enum Command {
         #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
         client: IpAddr,
     },
-    /// Stub: unblock a name, and all below it, for a while
+    /// Stub: unblock a name, and all below it, for a while or for good
     Allow {
         /// The name, or a URL
         name: String,
         /// For how long; 0s blocks it again
         #[arg(long = "for", value_name = "DURATION", default_value = "10m")]
         duration: Span,
+        /// Until it is taken back with --for 0s
+        #[arg(long, conflicts_with = "duration")]
+        always: bool,
+        /// Whom it is for
+        #[command(flatten)]
+        scope: Scope,
+    },
+    /// Stub: block a name, and all below it, until that is undone
+    Block {
+        /// The name, or a URL
+        name: String,
+        /// Take the block back
+        #[arg(long)]
+        undo: bool,
+    },
+    /// Stub: add a block list without changing the config
+    Subscribe {
+        /// Where it is downloaded from
+        url: String,
+        /// Remove it again
+        #[arg(long)]
+        undo: bool,
     },
     /// Stub: block nothing for a while
     Pause {
         /// For how long; 0s resumes blocking
         #[arg(default_value = "5m")]
         duration: Span,
+        /// Whom it is for
+        #[command(flatten)]
+        scope: Scope,
     },
     /// Stub: use this network's resolver, unencrypted, for two minutes or until a route works, so
     /// as to log in to a captive portal
@@ -57,7 +84,11 @@ impl Command {
     pub(crate) fn is_change(&self) -> bool {
         match self {
             Self::Why { .. } => false,
-            Self::Allow { .. } | Self::Pause { .. } | Self::Portal { .. } => true,
+            Self::Allow { .. }
+            | Self::Block { .. }
+            | Self::Subscribe { .. }
+            | Self::Pause { .. }
+            | Self::Portal { .. } => true,
             Self::Resolver(command) => command.is_change(),
         }
     }
@@ -68,8 +99,12 @@ impl Command {
                 let explanation = explain(stub, parse_name(&name)?, qtype.parse()?, client).await;
                 Ok(Reply::new(&explanation, &explanation))
             }
-            Self::Allow { name, duration } => allow(stub, &name, duration.0),
-            Self::Pause { duration } => Ok(pause(stub, duration.0)),
+            Self::Allow { name, duration, always, scope } => {
+                allow(stub, &name, scope, (!always).then_some(duration.0))
+            }
+            Self::Block { name, undo } => block(stub, &name, undo),
+            Self::Subscribe { url, undo } => subscribe(stub, &url, undo),
+            Self::Pause { duration, scope } => pause(stub, scope, duration.0),
             Self::Portal { end: false } => open_portal(stub).await,
             Self::Portal { end: true } => Ok(close_portal(stub)),
             Self::Resolver(command) => {

@@ -9,8 +9,8 @@ use oblique_service::{Failure, Span};
 use oblique_wire::{Name, Question, RecordType};
 use serde::Serialize;
 
-use crate::blocking::Listing;
-use crate::stub::{ClientView, Stub};
+use crate::blocking::{Lift, Listing};
+use crate::stub::{Cause, Finding, Stub};
 
 /// The answer to "why?". Its fields are the JSON of `ctl why`.
 #[derive(Debug, Default, Serialize)]
@@ -27,6 +27,9 @@ pub(crate) struct Explanation {
     pub(crate) rule: Option<String>,
     /// A sentence for each link of the answer, which says who has decided it.
     pub(crate) links: Vec<String>,
+    /// The rule is in one of the group's own lists, so only an allowance for the group lifts it.
+    #[serde(skip)]
+    pub(crate) is_groups_rule: bool,
 }
 
 /// Reads a name, or takes it from a URL that has been pasted from a browser.
@@ -67,8 +70,8 @@ pub(crate) async fn explain(
         links: steps.into_iter().map(|step| step.text).collect(),
         ..Explanation::default()
     };
-    if let Some(listing) = view.take_listing() {
-        explanation.add_listing(stub, &view, &question, listing).await;
+    if let Some(finding) = view.take_finding() {
+        explanation.add_finding(&question, finding).await;
         return explanation;
     }
     let first = Place { asked: &question, question: &question, follows_default_route: false };
@@ -82,18 +85,31 @@ pub(crate) async fn explain(
 }
 
 impl Explanation {
-    async fn add_listing(
-        &mut self,
-        stub: &Stub,
-        view: &ClientView,
-        question: &Question,
-        listing: Listing,
-    ) {
+    async fn add_finding(&mut self, question: &Question, finding: Finding) {
+        self.blocked = finding.blocks();
+        match finding.cause {
+            Cause::List(listing) => self.add_listing(question, listing).await,
+            Cause::Command { zone, name } => {
+                self.via = (name != question.name).then(|| without_dot(&name));
+                let zone = without_dot(&zone);
+                self.summary = format!("{} is blocked, because you have blocked {zone}", self.name);
+            }
+        }
+        let lifted = match finding.lift {
+            None => return,
+            Some(Lift::Allowance(None)) => "you always allow it".to_owned(),
+            Some(Lift::Allowance(Some(left))) => {
+                format!("you have allowed it for another {}", Span(left))
+            }
+            Some(Lift::Pause(left)) => format!("blocking is paused for another {}", Span(left)),
+        };
+        self.summary = format!("{} is on a list, but {lifted}", self.name);
+    }
+
+    async fn add_listing(&mut self, question: &Question, listing: Listing) {
         let alias = (listing.name != question.name).then(|| without_dot(&listing.name));
         self.via = listing.address.map(|address| address.to_string()).or(alias);
-        let is_lifted = listing.blocks() && view.is_lifted(question, &listing);
         let outcome = match &listing.verdict {
-            _ if is_lifted => lifted(stub, question, &listing),
             Verdict::Allow => "is allowed by an exception".to_owned(),
             Verdict::Answer(addresses) => {
                 let addresses: Vec<_> = addresses.iter().map(IpAddr::to_string).collect();
@@ -105,9 +121,9 @@ impl Explanation {
             Verdict::Block => "is blocked".to_owned(),
             Verdict::BlockType => format!("is blocked for the type {}", question.qtype),
         };
-        self.blocked = listing.blocks() && !is_lifted;
+        self.is_groups_rule = listing.is_groups_own();
         self.summary = match &self.via {
-            Some(via) if !is_lifted => {
+            Some(via) => {
                 format!("{} {outcome}, because it leads to {via}", self.name)
             }
             _ => format!("{} {outcome}", self.name),
@@ -119,17 +135,6 @@ impl Explanation {
 
     pub(crate) fn rule_text(&self) -> &str {
         self.rule.as_deref().unwrap_or("(the file has changed since it was read)")
-    }
-}
-
-fn lifted(stub: &Stub, question: &Question, listing: &Listing) -> String {
-    let overrides = &stub.overrides;
-    match overrides.allowed_for(&question.name).or_else(|| overrides.allowed_for(&listing.name)) {
-        Some(left) => format!("is on a list, but you have allowed it for another {}", Span(left)),
-        None => {
-            let left = Span(overrides.paused_for().unwrap_or_default());
-            format!("is on a list, but blocking is paused for another {left}")
-        }
     }
 }
 

@@ -51,6 +51,8 @@ pub(crate) struct RouteState {
 pub(crate) struct ListState {
     pub(crate) name: String,
     pub(crate) allows: bool,
+    /// A command has added it, and not the config.
+    pub(crate) added: bool,
     pub(crate) rules: usize,
     pub(crate) skipped: usize,
     /// It is absent while there is no copy of the list.
@@ -84,7 +86,7 @@ impl Snapshot {
             operators: live.routes.describe_operators(),
             shares_operator: live.routes.shares_operator(),
             answered: live.routes.answered(),
-            lists: live.blocking.lists().iter().map(|list| ListState::of(list)).collect(),
+            lists: ListState::of_all(stub),
             paused_for: stub.overrides.paused_for(),
         }
     }
@@ -154,11 +156,18 @@ impl RouteState {
 }
 
 impl ListState {
-    fn of(list: &LoadedList) -> Self {
+    fn of_all(stub: &Stub) -> Vec<Self> {
+        let (live, added) = (stub.live(), stub.overrides.lists.group());
+        let configured = live.blocking.lists().iter().map(|list| Self::of(list, false));
+        configured.chain(added.lists().map(|list| Self::of(list, true))).collect()
+    }
+
+    fn of(list: &LoadedList, added: bool) -> Self {
         let contents = list.contents();
         Self {
             name: list.source.to_string(),
             allows: list.purpose == Purpose::Allow,
+            added,
             rules: contents.rules.len(),
             skipped: contents.skipped,
             age_seconds: contents.modified.map(|time| time.elapsed().unwrap_or_default().as_secs()),

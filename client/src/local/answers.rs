@@ -32,6 +32,18 @@ pub(crate) fn with_addresses(question: &Question, addresses: &[IpAddr]) -> Answe
     answer
 }
 
+/// Answers with the address that leads nowhere, or with no records for a type that is no address.
+pub(crate) fn nowhere(question: &Question) -> Answer {
+    let length = match question.qtype {
+        RecordType::A => 4,
+        RecordType::AAAA => 16,
+        _ => return denial(question, Rcode::NOERROR),
+    };
+    let mut answer = Answer::empty(question, Rcode::NOERROR);
+    answer.push(question.qtype, DENIAL_TTL, &[0; 16][..length]);
+    answer
+}
+
 pub(crate) fn with_alias(question: &Question, target: &Name) -> Answer {
     let mut answer = Answer::empty(question, Rcode::NOERROR);
     answer.push(RecordType::CNAME, TTL, target.wire());

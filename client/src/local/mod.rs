@@ -3,9 +3,11 @@
 mod answers;
 mod hosts;
 mod private_names;
+mod search;
 mod zones;
 
-pub(crate) use answers::{denial, with_addresses, with_alias};
+pub(crate) use answers::{denial, nowhere, with_addresses, with_alias};
 pub(crate) use hosts::Hosts;
 pub(crate) use private_names::PrivateNames;
+pub(crate) use search::SearchDomains;
 pub(crate) use zones::ZoneSet;

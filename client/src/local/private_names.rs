@@ -1,11 +1,11 @@
 //! Recognises names that mean something only on the local network.
 //!
 //! The names of a home's devices, and its private addresses, would tell a target which household
-//! is asking. They are those of RFC 6303, 6761, 6762 with its appendix G, and 8375, and every name
-//! of one label.
+//! is asking. They are those of RFC 6303, 6761, 6762 with its appendix G, and 8375, every name of
+//! one label, the domains of common routers, and the reverse names of this machine's own /64.
 
 use std::collections::HashSet;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
 use oblique_resolver::private_reverse_zones;
 use oblique_wire::{Answer, Name, Question, Rcode, RecordType};
@@ -19,6 +19,7 @@ pub(crate) struct PrivateNames {
 impl PrivateNames {
     pub(crate) fn new() -> Self {
         let mut zones: Vec<String> = FORWARD_ZONES.map(String::from).into();
+        zones.extend(ROUTER_ZONES.map(String::from));
         zones.extend(private_reverse_zones());
         // RFC 6303 leaves this half of the unique local addresses out, but no public name is in it.
         zones.push("c.f.ip6.arpa".to_owned());
@@ -39,7 +40,9 @@ impl PrivateNames {
         if is_about_delegation || *name == Name::localhost() {
             return false;
         }
-        name.depth() == 1 || name.suffixes().any(|suffix| self.zones.contains(suffix))
+        name.depth() == 1
+            || name.suffixes().any(|suffix| self.zones.contains(suffix))
+            || is_in_own_network(name)
     }
 
     /// Answers a private name as an empty zone would.
@@ -55,6 +58,30 @@ impl PrivateNames {
         let exists = if name.depth() == 1 { is_top_level(name) } else { self.zones.contains(name) };
         denial(question, if exists { Rcode::NOERROR } else { Rcode::NXDOMAIN })
     }
+}
+
+/// Whether `name` is the reverse name of an IPv6 network that this machine is in, or lies below it.
+fn is_in_own_network(name: &Name) -> bool {
+    let Some(network) = reversed_network(name) else { return false };
+    // Connecting a UDP socket sends nothing. It picks our address that is closest to the peer.
+    let closest = || {
+        let socket = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0))?;
+        socket.connect((Ipv6Addr::from_bits(u128::from(network) << 64 | 1), 9))?;
+        socket.local_addr()
+    };
+    matches!(closest().map(|own| own.ip()), Ok(IpAddr::V6(own)) if own.to_bits() >> 64 == u128::from(network))
+}
+
+/// The first 64 bits of the address in a name under `ip6.arpa`.
+fn reversed_network(name: &Name) -> Option<u64> {
+    if !name.wire().ends_with(b"\x03ip6\x04arpa\0") {
+        return None;
+    }
+    let labels = name.labels().skip(name.depth().checked_sub(18)?).take(16);
+    (0..).zip(labels).try_fold(0, |network, (index, label)| match label {
+        [digit] => Some(network | u64::from(char::from(*digit).to_digit(16)?) << (4 * index)),
+        _ => None,
+    })
 }
 
 fn is_top_level(name: &Name) -> bool {
@@ -76,6 +103,21 @@ const FORWARD_ZONES: [&str; 10] = [
     "intranet",
     "private",
     "localdomain",
+];
+/// Routers hand these out as the search domain, though some of them exist on the Internet.
+const ROUTER_ZONES: [&str; 12] = [
+    "fritz.box",
+    "speedport.ip",
+    "attlocal.net",
+    "mynetworksettings.com",
+    "domain.name",
+    "belkin",
+    "dlink",
+    "domain",
+    "gateway",
+    "modem",
+    "router",
+    "station",
 ];
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 

@@ -4,6 +4,7 @@
 mod access;
 mod exits;
 mod headline;
+mod own_rules;
 mod view;
 
 use std::collections::HashMap;
@@ -20,6 +21,7 @@ use oblique_service::{Failure, Span};
 use oblique_wire::RecordType;
 use tokio::time::Instant;
 
+use crate::blocking::Scope;
 use crate::control::{self, Command};
 use crate::stub::Stub;
 pub(crate) use access::check_host;
@@ -99,12 +101,7 @@ impl Page {
     async fn inquire(&self, form: &Form, viewer: IpAddr) -> Inquiry {
         let Some(name) = form.get("name") else { return Inquiry::default() };
         let explained = async {
-            let client = match form.get("client") {
-                Some(text) => text
-                    .parse()
-                    .map_err(|_| Failure::new(format_args!("{text:?} is not an address")))?,
-                None => viewer,
-            };
+            let client = form.client()?.unwrap_or(viewer);
             let qtype = form.get("type").map_or(Ok(RecordType::A), str::parse)?;
             Ok(control::explain(&self.stub, control::parse_name(name)?, qtype, client).await)
         };
@@ -119,9 +116,18 @@ impl Page {
     async fn act(&self, action: &str, form: &Form) -> Result<Response<Bytes>, Failure> {
         let field = |name| form.get(name).unwrap_or_default();
         let duration = || field("for").parse::<Span>();
+        let name = field("name").to_owned();
+        let scope = Scope { client: form.client()?, group: form.get("group").map(Into::into) };
         let command = match action {
-            "/allow" => Command::Allow { name: field("name").to_owned(), duration: duration()? },
-            "/pause" => Command::Pause { duration: duration()? },
+            "/allow" => Command::Allow { name, duration: duration()?, always: false, scope },
+            "/allow/always" => {
+                Command::Allow { name, duration: Span::seconds(0), always: true, scope }
+            }
+            "/block" | "/unblock" => Command::Block { name, undo: action == "/unblock" },
+            "/subscribe" | "/unsubscribe" => {
+                Command::Subscribe { url: field("url").to_owned(), undo: action == "/unsubscribe" }
+            }
+            "/pause" => Command::Pause { duration: duration()?, scope },
             "/portal" => Command::Portal { end: false },
             "/portal/end" => Command::Portal { end: true },
             _ => return Ok(text_response(StatusCode::NOT_FOUND, "there is no such button")),
@@ -164,6 +170,13 @@ impl HttpService for Page {
 impl Form {
     fn parse(encoded: &[u8]) -> Self {
         Self(url::form_urlencoded::parse(encoded).into_owned().collect())
+    }
+
+    fn client(&self) -> Result<Option<IpAddr>, Failure> {
+        let parse = |text: &str| {
+            text.parse().map_err(|_| Failure::new(format_args!("{text:?} is not an address")))
+        };
+        self.get("client").map(parse).transpose()
     }
 
     fn get(&self, field: &str) -> Option<&str> {

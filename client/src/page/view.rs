@@ -1,13 +1,12 @@
 //! Renders the page. `maud` escapes every value, so names and lines of lists stay text.
 
-use std::time::Duration;
-
 use maud::{DOCTYPE, Markup, html};
 use oblique_service::{Failure, unix_time};
-use oblique_wire::Name;
 
 use super::exits::{Exit, exits};
 use super::headline::Headline;
+use super::own_rules::own_rules;
+use crate::blocking::OverrideRules;
 use crate::control::status::{Condition, Snapshot, grouped, roughly};
 use crate::control::{Explanation, without_dot};
 use crate::stub::{Counts, RecentQuery, Stub};
@@ -17,7 +16,7 @@ pub(super) struct View {
     headline: Headline,
     exits: Vec<Exit>,
     day: [Counts; 24],
-    allowed: Vec<(Name, Duration)>,
+    own_rules: OverrideRules,
     /// It is absent when the log of queries is off.
     recent: Option<Vec<RecentQuery>>,
     has_groups: bool,
@@ -45,7 +44,7 @@ impl View {
             state,
             exits,
             day: stub.activity.last_day(unix_time()),
-            allowed: stub.overrides.allowed(),
+            own_rules: stub.overrides.rules(),
             recent: (live.config.page.recent_queries > 0).then(|| stub.activity.recent()),
             has_groups: live.blocking.has_groups(),
             has_password: live.page_password.is_some(),
@@ -72,6 +71,12 @@ impl View {
                         div #parties data-live { (self.routes()) }
                         div #day data-live { (self.last_day()) }
                         div #lists data-live { (self.lists()) }
+                        @if self.has_password {
+                            form.ask method="post" action="/subscribe" {
+                                label { "Web address of another block list" input name="url" type="url" required; }
+                                button { "Add the list" }
+                            }
+                        }
                         div #recent data-live { (self.recent_queries(inquiry.is_blocked_only)) }
                     }
                 }
@@ -131,19 +136,7 @@ impl View {
                     Some(Err(error)) => p.notice role="alert" { (error) },
                     None => {}
                 }
-                @if !self.allowed.is_empty() {
-                    h3 { "Allowed for now" }
-                    ul.rows {
-                        @for (name, left) in &self.allowed {
-                            li {
-                                span { code { (without_dot(name)) } " and the names below it, for " (roughly(left.as_secs())) " more" }
-                                @if self.has_password {
-                                    (button("/allow", &[("name", &name.to_string()), ("for", "0s")], "Block again"))
-                                }
-                            }
-                        }
-                    }
-                }
+                (own_rules(&self.own_rules, self.has_password))
             }
         }
     }
@@ -253,6 +246,7 @@ impl View {
                             span { code { (list.name) } @if list.allows { " (allows)" } }
                             span { (list.describe()) }
                             @if let Some(error) = &list.error { span.problem { (error) } }
+                            @if list.added && self.has_password { (button("/unsubscribe", &[("url", &list.name)], "Remove the list")) }
                         }
                     }
                 }
@@ -299,14 +293,25 @@ fn explained(explanation: &Explanation, has_button: bool) -> Markup {
                 p { "Line " (line) " of " code { (list) } @if let Some(group) = &explanation.group { ", for the group " (group) } ":" }
                 pre { (explanation.rule_text()) }
             }
-            @if explanation.blocked && has_button {
-                (button("/allow", &[("name", &explanation.name), ("for", "10m")], "Allow it and the names below it for 10 minutes"))
+            @if has_button {
+                @let name = explanation.name.as_str();
+                @let group = explanation.group.as_deref().filter(|_| explanation.is_groups_rule);
+                @let whom = group.map(|group| format!(", in the group {group}")).unwrap_or_default();
+                @let fields = [("name", name), ("for", "10m"), ("group", group.unwrap_or_default())];
+                div.buttons {
+                    @if explanation.blocked {
+                        (button("/allow", &fields, &format!("Allow it and the names below it for 10 minutes{whom}")))
+                        (button("/allow/always", &fields, &format!("Always allow them{whom}")))
+                    } @else {
+                        (button("/block", &[("name", name)], "Block it and the names below it"))
+                    }
+                }
             }
         }
     }
 }
 
-fn button(action: &str, fields: &[(&str, &str)], label: &str) -> Markup {
+pub(super) fn button(action: &str, fields: &[(&str, &str)], label: &str) -> Markup {
     html! {
         form method="post" action=(action) {
             @for (name, value) in fields { input type="hidden" name=(name) value=(value); }

@@ -1,6 +1,7 @@
 //! The running stub. The resolver answers its questions, with a [`ClientView`] for each.
 
 mod activity;
+mod blocks;
 mod portal;
 mod tasks;
 mod view;
@@ -17,6 +18,7 @@ use oblique_wire::{Answer, ExtendedError, Question};
 use crate::blocking::Overrides;
 use crate::live::Live;
 pub(crate) use activity::{Activity, Counts, Lookups, RecentQuery};
+pub(crate) use blocks::{Cause, Finding};
 pub(crate) use portal::Portal;
 pub(crate) use view::ClientView;
 
@@ -57,7 +59,7 @@ impl Stub {
         // A target may block names too.
         let is_blocked =
             answer.error.as_ref().is_some_and(|error| error.code == ExtendedError::BLOCKED)
-                && view.take_listing().is_some_and(|listing| listing.blocks());
+                && view.take_finding().is_some_and(|finding| finding.blocks());
         if is_blocked {
             BLOCKED.inc();
             self.activity.count_block();

@@ -2,18 +2,18 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use oblique_resolver::{Flush, Source};
 use oblique_service::{Failure, Span, Throttle, printable, state_dir, unix_time};
-use oblique_upstream::{Dialer, Error};
+use oblique_upstream::{Dialer, Error, TlsOptions};
 use oblique_wire::{Answer, Name, Question, Rcode, RecordType};
 use tokio::time::sleep;
 
 use super::Stub;
-use crate::blocking::{HostResolver, Subscription};
+use crate::blocking::{HostResolver, LoadedList, OverrideRules, Subscription, Watched};
 use crate::live::Live;
 use crate::routes::server_lists;
 use crate::rules::watch_interface;
@@ -70,8 +70,7 @@ impl Stub {
 
     fn start_tasks(self: &Arc<Self>, live: &Live) -> Result<(), Failure> {
         let tls = live.config.tls_options()?;
-        let network = Arc::new(AtomicU64::new(0));
-        let (stub, changes) = (self.clone(), network.clone());
+        let (stub, changes) = (self.clone(), live.network_changes.clone());
         live.routes.start_upkeep(&live.tasks, move || {
             // An answer that was made for this stub alone would link the new network to the old.
             stub.live().resolver.flush(&Flush::zone(Name::root()));
@@ -86,15 +85,12 @@ impl Stub {
         if !live.config.list.is_empty() {
             live.tasks.spawn_background(self.clone().keep_server_lists_fresh());
         }
-        let interval = live.config.list_refresh.unwrap_or(Span::seconds(86_400)).0;
-        for subscription in
-            live.blocking.lists().iter().filter_map(|list| Subscription::of(list, &tls))
-        {
-            live.tasks.spawn_background(subscription.keep_fresh(
-                self.clone(),
-                interval,
-                network.clone(),
-            ));
+        live.tasks.spawn_background(live.search_domains.clone().keep_current());
+        for list in live.blocking.lists() {
+            live.tasks.spawn_background(self.keep_fresh(list, live, &tls));
+        }
+        for watched in self.overrides.lists.watched() {
+            self.keep_added_list_fresh(watched, live, &tls);
         }
         let stub = self.clone();
         live.tasks.spawn_background(async move {
@@ -104,6 +100,55 @@ impl Stub {
             }
         });
         Ok(())
+    }
+
+    /// Subscribes to a block list that the config does not name.
+    pub(crate) fn add_list(self: &Arc<Self>, url: &str) -> Result<(), Failure> {
+        let live = self.live();
+        let tls = live.config.tls_options()?;
+        let watched = self.overrides.lists.add(url, &live.blocking, &live.config)?;
+        self.keep_added_list_fresh(watched, &live, &tls);
+        Ok(())
+    }
+
+    pub(crate) fn restore_overrides(
+        self: &Arc<Self>,
+        rules: &OverrideRules,
+    ) -> Result<(), Failure> {
+        self.overrides.restore(rules)?;
+        rules.lists.iter().try_for_each(|url| self.add_list(url))
+    }
+
+    fn keep_added_list_fresh(
+        self: &Arc<Self>,
+        (list, mut presence): Watched,
+        live: &Live,
+        tls: &TlsOptions,
+    ) {
+        let keeping_fresh = self.keep_fresh(&list, live, tls);
+        live.tasks.spawn_background(async move {
+            tokio::select! {
+                () = keeping_fresh => {}
+                _removed = presence.changed() => {}
+            }
+        });
+    }
+
+    /// It ends at once for a list that is a file.
+    fn keep_fresh(
+        self: &Arc<Self>,
+        list: &Arc<LoadedList>,
+        live: &Live,
+        tls: &TlsOptions,
+    ) -> impl Future<Output = ()> + use<> {
+        let interval = live.config.list_refresh.unwrap_or(Span::seconds(86_400)).0;
+        let (subscription, network) = (Subscription::of(list, tls), live.network_changes.clone());
+        let stub = self.clone();
+        async move {
+            if let Some(subscription) = subscription {
+                subscription.keep_fresh(stub, interval, network).await;
+            }
+        }
     }
 
     async fn keep_server_lists_fresh(self: Arc<Self>) {

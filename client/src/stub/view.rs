@@ -3,27 +3,25 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use oblique_blocklist::Verdict;
 use oblique_resolver::{Action, Place, Ruling, Source, View};
-use oblique_wire::{Answer, ExtendedError, Name, Question, Rcode};
+use oblique_wire::{Answer, Name, Question, Rcode};
 use parking_lot::Mutex;
 
-use super::{Portal, Stub};
-use crate::blocking::{Group, Listing, Overrides};
+use super::{Finding, Portal, Stub};
+use crate::blocking::{Group, Overrides};
 use crate::config::PrivateNamePolicy;
 use crate::live::Live;
-use crate::local::{denial, with_addresses, with_alias};
+use crate::local::denial;
 use crate::plain::Reason;
 
 /// It serves one question.
 pub(crate) struct ClientView {
     pub(crate) live: Arc<Live>,
-    overrides: Arc<Overrides>,
+    pub(super) overrides: Arc<Overrides>,
     portal: Arc<Portal>,
     /// `None` for the stub's own questions, to which no list applies.
-    client: Option<IpAddr>,
-    /// The rule of a list that has mattered last, even if the user has lifted it for now.
-    listing: Mutex<Option<Listing>>,
+    pub(super) client: Option<IpAddr>,
+    pub(super) finding: Mutex<Option<Finding>>,
 }
 
 impl ClientView {
@@ -33,7 +31,7 @@ impl ClientView {
             overrides: stub.overrides.clone(),
             portal: stub.portal.clone(),
             client,
-            listing: Mutex::default(),
+            finding: Mutex::default(),
         }
     }
 
@@ -41,14 +39,8 @@ impl ClientView {
         Some(self.live.blocking.group_of(self.client?))
     }
 
-    pub(crate) fn take_listing(&self) -> Option<Listing> {
-        self.listing.lock().take()
-    }
-
-    /// Whether the user has switched a block off for now.
-    pub(crate) fn is_lifted(&self, asked: &Question, block: &Listing) -> bool {
-        let is_allowed = |name| self.overrides.allowed_for(name).is_some();
-        self.overrides.paused_for().is_some() || is_allowed(&asked.name) || is_allowed(&block.name)
+    pub(crate) fn take_finding(&self) -> Option<Finding> {
+        self.finding.lock().take()
     }
 
     fn own_word(&self, question: &Question) -> Option<Ruling> {
@@ -62,60 +54,6 @@ impl ClientView {
             action: Action::Answer(denial(question, Rcode::NXDOMAIN)),
             by: "always denied, so that Firefox keeps using this stub",
         })
-    }
-
-    fn word_of_lists(&self, Place { asked, question, .. }: Place<'_>) -> Option<Ruling> {
-        let group = self.group()?;
-        let listing = group.rule_on(question)?;
-        // Whatever lifts a block leaves a rewrite in force.
-        let rewrite = match listing.verdict {
-            Verdict::Block | Verdict::BlockType => match self.block(asked, listing) {
-                Some(answer) => {
-                    return Some(Ruling { action: Action::Block(answer), by: "blocked by a list" });
-                }
-                None => group.rewrite_of(question)?,
-            },
-            Verdict::Allow => {
-                if question.name == asked.name {
-                    *self.listing.lock() = Some(listing);
-                }
-                group.rewrite_of(question)?
-            }
-            Verdict::Answer(_) | Verdict::Alias(_) => listing,
-        };
-        let answer = match &rewrite.verdict {
-            Verdict::Answer(addresses) => with_addresses(question, addresses),
-            Verdict::Alias(target) => with_alias(question, target),
-            Verdict::Allow | Verdict::Block | Verdict::BlockType => return None,
-        };
-        *self.listing.lock() = Some(rewrite);
-        Some(Ruling { action: Action::Answer(answer), by: "rewritten by a list" })
-    }
-
-    /// Returns the answer that a block gives, unless something lifts it.
-    fn block(&self, asked: &Question, listing: Listing) -> Option<Answer> {
-        let what = match listing.address {
-            Some(_) => "its address is ",
-            None if listing.name != asked.name => "an alias is ",
-            None => "",
-        };
-        // An exception for a name holds for what it leads to, against all but higher lists.
-        if !what.is_empty()
-            && self.group()?.rule_on(asked).is_some_and(|own| !listing.outranks(&own))
-        {
-            return None;
-        }
-        let answer = (!self.is_lifted(asked, &listing)).then(|| {
-            let is_whole = listing.verdict == Verdict::Block;
-            let text = format!("{what}blocked by {}", listing.list.source);
-            let error = Some(ExtendedError::new(ExtendedError::BLOCKED, text));
-            Answer {
-                error,
-                ..denial(asked, if is_whole { Rcode::NXDOMAIN } else { Rcode::NOERROR })
-            }
-        });
-        *self.listing.lock() = Some(listing);
-        answer
     }
 
     /// Decides the names that do not go by a rule or a route.
@@ -182,7 +120,7 @@ impl View for ClientView {
     }
 
     fn block_address(&self, asked: &Question, address: IpAddr) -> Option<Answer> {
-        self.block(asked, self.group()?.rule_on_address(asked, address).filter(Listing::blocks)?)
+        self.block_by_address(asked, address)
     }
 
     fn detach(&self) -> Box<dyn View> {
@@ -191,7 +129,7 @@ impl View for ClientView {
             overrides: self.overrides.clone(),
             portal: self.portal.clone(),
             client: self.client,
-            listing: Mutex::default(),
+            finding: Mutex::default(),
         })
     }
 }

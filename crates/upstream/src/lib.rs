@@ -35,7 +35,7 @@ pub use dns::DnsConnection;
 pub use ech::{EchList, EchSource, InvalidEchList, StaleEchPolicy};
 pub use error::Error;
 pub use http::HttpConnection;
-pub use lookup::{AddressLookup, system_name_servers};
+pub use lookup::{AddressLookup, system_name_servers, system_search_domains};
 pub use plain::{ask_plain, ask_tcp, ask_udp};
 pub use pool::{Pool, PoolLimits};
 pub use request::{bearer, post};

@@ -108,6 +108,23 @@ pub fn system_name_servers() -> Vec<SocketAddr> {
     servers
 }
 
+/// Returns the domains that the C library appends to a name: those of `LOCALDOMAIN` and of the
+/// system's `resolv.conf` files.
+pub fn system_search_domains() -> Vec<Name> {
+    let mut words = std::env::var("LOCALDOMAIN").unwrap_or_default();
+    for file in RESOLV_CONF_FILES {
+        for line in std::fs::read_to_string(file).unwrap_or_default().lines() {
+            if let Some(("search" | "domain", domains)) =
+                line.trim().split_once(char::is_whitespace)
+            {
+                words.extend([" ", domains]);
+            }
+        }
+    }
+    let domains = words.split_whitespace().filter_map(|word| word.parse::<Name>().ok());
+    domains.filter(|domain| !domain.is_root()).collect()
+}
+
 fn name_server_on(line: &str) -> Option<SocketAddr> {
     let mut words = line.split_whitespace();
     if words.next()? != "nameserver" {

@@ -98,3 +98,24 @@ fn a_restart_needs_no_bootstrap_server_once_the_proxy_has_been_reached() {
         }
     });
 }
+
+#[test]
+fn a_reverse_lookup_in_the_machines_own_network_stays_at_home() {
+    in_own_namespace(|| {
+        let (site, world) = (Site::default(), dns::Fake::resolver());
+        site.write("ads", "ads.example");
+        site.write("resolv.conf", "search hotel.example\n");
+        stdout(&mut site.command("mount --bind resolv.conf /etc/resolv.conf"));
+        let forward = format!("resolver.forward = '{}'", world.address);
+        let [_target, _proxy, stub] = site.chain([&forward, "", "block-lists = 'ads'"]);
+        stdout(&mut site.command("ip address add 2a00:1:2:3::5/64 dev lo nodad"));
+        let reverse = |address: &str| {
+            let name = hickory_proto::rr::Name::from(address.parse::<std::net::IpAddr>().unwrap());
+            dns::summary(&dns::send(stub.address, &dns::query(&name.to_ascii(), "PTR")))
+        };
+        assert_eq!(["2a00:1:2:3::5", "2a00:1:2:3:a:b:c:d"].map(reverse), ["NXDomain"; 2]);
+        assert_has!(ask(stub.address, "ads.example.hotel.example"), "blocked by ads");
+        assert_eq!(world.seen().len(), 0);
+        assert_eq!((reverse("2a00:1:2:4::5"), world.seen().len()), ("NoError".into(), 1));
+    });
+}
