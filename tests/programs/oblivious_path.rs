@@ -10,6 +10,7 @@ use oblique_testkit::{Daemon, Relay, Site, assert_has, eventually, free_address,
 use parking_lot::Mutex;
 
 use crate::sealing::{echo, key_list, new_key};
+use crate::stub_signing::{signed_reply, trust_anchor, type_of};
 
 pub(crate) const ANY: &str = "NoError 192.0.2.2";
 
@@ -305,6 +306,28 @@ fn only_a_failure_makes_the_stub_ask_with_cd_and_only_for_a_client_that_validate
     bogus.metadata.checking_disabled = true;
     assert_eq!(dns::summary(&dns::send(stub.address, &bogus)), "NoError 192.0.2.7");
     assert_eq!(target.metric("oblique_queries_total"), 3.0);
+}
+
+#[test]
+fn a_client_that_validates_gets_the_real_answer_from_a_target_with_dns64() {
+    let site = Site::default();
+    let upstream = dns::Fake::new(|seen| {
+        let is_aaaa = type_of(&seen.message) == 28;
+        // An IPv4-mapped address is of no use to an IPv6-only client, so DNS64 replaces it.
+        let mapped = std::net::Ipv4Addr::new(192, 0, 2, 7).to_ipv6_mapped().octets();
+        Some((0, signed_reply(&seen.message, if is_aaaa { &mapped } else { &mapped[12..] })))
+    });
+    let dns64 =
+        format!("resolver.forward = '{}'\nresolver.dns64 = '2001:db8:64::/96'", upstream.address);
+    let settings = "dnssec.validate = true\ndnssec.trust-anchors = 'anchor'";
+    site.write("anchor", trust_anchor());
+    let [target, proxy, validating] =
+        site.chain([&format!("{dns64}\nresolver.recurse-special = 'test'"), "", settings]);
+    let trusting = site.stub(&[proxy.address], &[target.address], "");
+    let address =
+        |stub: &Daemon| dns::summary(&dns::send(stub.address, &query("www.target.test", "AAAA")));
+    assert_has!(address(&trusting), "NoError 2001:db8:64::c000:207");
+    assert_eq!(address(&validating), "NoError ::ffff:192.0.2.7");
 }
 
 #[test]

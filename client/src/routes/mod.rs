@@ -164,12 +164,15 @@ impl Routes {
         outcome
     }
 
-    /// Every query has the same flags, whoever asked. Only a failure shows that the asker validates.
+    /// Every query has the same flags, whoever asked. Only an answer that it cannot use shows
+    /// that the asker validates.
     async fn ask(&self, question: &Question) -> Result<Answer, ExtendedError> {
         let started = Instant::now();
         let mut sent = Question { checking_disabled: false, ..question.clone() };
         let answer = self.ask_in_order(&sent, started).await?;
-        if !question.checking_disabled || answer.rcode() != Rcode::SERVFAIL {
+        let is_made_up =
+            answer.error.as_ref().is_some_and(|error| error.code == ExtendedError::SYNTHESIZED);
+        if !question.checking_disabled || answer.rcode() != Rcode::SERVFAIL && !is_made_up {
             return Ok(answer);
         }
         sent.checking_disabled = true;

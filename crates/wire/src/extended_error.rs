@@ -36,6 +36,7 @@ impl ExtendedError {
     pub const NETWORK_ERROR: u16 = 23;
     pub const INVALID_DATA: u16 = 24;
     pub const UNSUPPORTED_NSEC3_ITERATIONS: u16 = 27;
+    pub const SYNTHESIZED: u16 = 29;
 }
 
 impl ExtendedError {

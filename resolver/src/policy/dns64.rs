@@ -64,6 +64,10 @@ impl Dns64 {
             }
         }
         let error = ipv4.error.clone().or(denial.error.clone().filter(ExtendedError::is_stale));
+        // A client that validates would find the records bogus, and can ask again with CD.
+        let hides_proof = denial.records().any(|record| record.rtype == RecordType::RRSIG);
+        let error =
+            error.or(hides_proof.then(|| ExtendedError::new(ExtendedError::SYNTHESIZED, "DNS64")));
         has_address.then(|| Answer { error, ..writer.finish(Rcode::NOERROR, 0) })
     }
 

@@ -167,7 +167,7 @@ async fn dns64_makes_up_an_address_only_for_a_name_that_has_none() {
     let resolver = with_dns64(&world, "64:ff9b::/96");
     for (text, expected) in [
         ("www.shop.com AAAA", "NOERROR 64:ff9b::b01:101"),
-        ("www.shop.com AAAA +do", "NOERROR 64:ff9b::b01:101"),
+        ("www.shop.com AAAA +do", "NOERROR 64:ff9b::b01:101 [29 *]"),
         ("www.shop.com AAAA +do +cd", "NOERROR"),
         ("www.shop.com A", "NOERROR AD 11.1.1.1"),
         ("v6.shop.com AAAA", "NOERROR AD 2001:db8::6"),
