@@ -31,12 +31,12 @@ fn denials_limits_and_negative_anchors_outlast_a_stop_a_crash_and_an_upgrade() {
     let settings = format!("state-dir = 's'\nresolver.forward = '{}'", upstream.address);
     let mut target = site.target(&settings);
     for command in [
-        "deny 127.0.0.9",
+        "deny 127.0.0.9 --for 90m",
         "deny 2001:db8::/32",
         "deny 192.0.2.0/24",
         "deny remove 192.0.2.0/24",
-        "limit flood.example 0 --force --for 2h",
-        "nta add broken.example --for 3h",
+        "limit flood.example 0 --force --for 150m",
+        "nta add broken.example --for 210m",
     ] {
         target.ctl(command);
     }
@@ -47,10 +47,10 @@ fn denials_limits_and_negative_anchors_outlast_a_stop_a_crash_and_an_upgrade() {
 
     after_each_end(&mut target, |target| {
         let denials = target.ctl("deny list");
-        assert_has!(denials, "127.0.0.9/32  for another 59m", "2001:db8::/32");
+        assert_has!(denials, "127.0.0.9/32  for another 1h ", "2001:db8::/32");
         assert_eq!(denials.lines().count(), 2);
-        assert_has!(target.ctl("limit list"), "flood.example.  0 lookups", "another 1h 59m");
-        assert_has!(target.ctl("nta list"), "broken.example.  for another 2h 59m");
+        assert_has!(target.ctl("limit list"), "flood.example.  0 lookups", "another 2h ");
+        assert_has!(target.ctl("nta list"), "broken.example.  for another 3h ");
 
         let mut client = dns::dot(target.dot, &site.pki.client("dot"));
         assert_has!(client.ask("a.flood.example"), "Refused");

@@ -202,6 +202,8 @@ fn a_dnscrypt_proxy_config_works_and_what_is_not_honoured_is_named() {
         &site.path("stub.log"),
         address,
     );
+    // Its UDP socket opens a moment after the TCP one.
+    stub.logged("ready pid=");
     eventually("a route", || ask(address, "a.any.z.test") == ANY);
     assert!(dns::send(address, &query("b.any.z.test", "A")).answers[0].ttl > 2000);
     assert_has!(ask(address, "ads.any.z.test"), "0.0.0.0 blocked");

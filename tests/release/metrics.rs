@@ -100,7 +100,7 @@ fn a_fleet_keeps_its_metrics() {
     let working = site.fleet_target("de", "");
     let stalled = site.fleet_target("at", "");
     eventually("both to register", || site.keys("inspect odoh").contains("open on: at, de"));
-    stalled.signal("STOP");
+    site.stall(&stalled);
     site.write("store/machine.us.json", "not a record");
     assert_exports(&working, &["keys"]);
     stalled.signal("CONT");

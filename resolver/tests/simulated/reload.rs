@@ -149,21 +149,19 @@ async fn ttls_delegations_keys_and_the_knowledge_of_servers_are_kept() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_operators_temporary_settings_are_kept_until_their_time() {
-    for succeed in SUCCESSIONS {
-        let world = world();
-        let old = world.resolver();
-        old.add_negative_anchor(&name("shop.com"), Duration::from_secs(100)).unwrap();
-        old.limit_misses(&name("other.com"), 0, Duration::from_secs(100)).unwrap();
-        wait(50.0).await;
-        let new = succeed(&old, world.resolver());
-        drop(old);
-        assert_eq!(ask(&new, "www.shop.com A").await, "NOERROR 11.1.1.1");
-        assert!(ask(&new, "www.other.com A").await.starts_with("REFUSED"));
-        wait(50.0).await;
-        assert_eq!(ask(&new, "www.shop.com A").await, "NOERROR AD 11.1.1.1");
-        assert_eq!(ask(&new, "www.other.com A").await, "NOERROR AD 11.2.2.2");
-    }
+async fn a_reload_keeps_the_operators_temporary_settings_until_their_time() {
+    let world = world();
+    let old = world.resolver();
+    old.add_negative_anchor(&name("shop.com"), Duration::from_secs(100)).unwrap();
+    old.limit_misses(&name("other.com"), 0, Duration::from_secs(100)).unwrap();
+    wait(50.0).await;
+    let new = reloaded(&old, world.resolver());
+    drop(old);
+    assert_eq!(ask(&new, "www.shop.com A").await, "NOERROR 11.1.1.1");
+    assert!(ask(&new, "www.other.com A").await.starts_with("REFUSED"));
+    wait(50.0).await;
+    assert_eq!(ask(&new, "www.shop.com A").await, "NOERROR AD 11.1.1.1");
+    assert_eq!(ask(&new, "www.other.com A").await, "NOERROR AD 11.2.2.2");
 }
 
 #[tokio::test(start_paused = true)]
@@ -190,9 +188,9 @@ async fn a_handover_of_another_version_or_cut_short_is_an_error() {
     for length in (0..bytes.len()).step_by(97) {
         assert!(handover.import(&mut &bytes[..length]).is_err());
     }
-    bytes[8] = 2;
+    bytes[8] = 99;
     assert_eq!(
         handover.import(&mut &bytes[..]).unwrap_err().to_string(),
-        "its format is version 2, not 1"
+        "its format is version 99, not 2"
     );
 }

@@ -108,6 +108,15 @@ impl Site {
         self.target(&overridden(&defaults, settings).join("\n"))
     }
 
+    /// Sends STOP to a machine of the fleet, at a moment when it does not hold the store's lock.
+    pub fn stall(&self, machine: &Daemon) {
+        let store = std::fs::File::open(self.path("store")).unwrap();
+        store.lock().unwrap();
+        machine.signal("STOP");
+        // A child that another test is forking would keep the lock past a mere close.
+        store.unlock().unwrap();
+    }
+
     /// The key process of a machine, at `MACHINE.sock`.
     pub fn key_process(&self, machine: &str) -> Process {
         let log = self.write(&format!("{machine}-keys.log"), "");

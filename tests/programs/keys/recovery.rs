@@ -59,7 +59,7 @@ fn an_old_backup_that_changed_a_wiped_store_is_told_that_machines_refuse_it() {
     wait_for(&site, "de");
 
     // The machine is away while the old backup fills the empty store, so nothing warns of it.
-    target.signal("STOP");
+    site.stall(&target);
     wipe_store(&site);
     site.write(AUTHORITY, backup);
     site.keys("rotate odoh --force");

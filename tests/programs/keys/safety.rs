@@ -89,7 +89,7 @@ fn status_passes_only_when_every_machine_has_the_last_change() {
 
     let at = site.fleet_target("at", "");
     assert_has!(site.keys("status --wait 30s"), "change 7", "Store: up to date");
-    at.signal("STOP");
+    site.stall(&at);
     site.keys("rotate odoh");
     wait_for(&site, "de");
     assert_has!(refusal(&site, "oblique keys status"), "at               it is still at change 7");

@@ -85,7 +85,7 @@ fn a_new_key_waits_for_a_stalled_holder_only_until_the_deadline() {
     let working = site.fleet_target("de", "");
     let stalled = site.fleet_target("at", "");
     eventually("both to register", || site.keys("inspect odoh").contains("open on: at, de"));
-    stalled.signal("STOP");
+    site.stall(&stalled);
     eventually("a late publication", || working.log().contains("some live holders lack"));
     assert_has!(working.log(), "ERROR", "[\"at\"]");
     assert!(working.metric("oblique_key_late_publications_total") > 0.0);
