@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::pin::pin;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use oblique_server::Server;
 use oblique_service::metrics::{gauges, sample_process};
@@ -61,7 +61,8 @@ fn run_after<D: Daemon>(daemon: &D, predecessor: Option<&Predecessor>) -> Result
     let workers = service.workers.map(|workers| workers.get().into());
     let runtime = runtime(workers).context("starting")?;
     let outcome = runtime.block_on(live(daemon, config, program, predecessor));
-    runtime.shutdown_background();
+    // A token's module crashes if the process exits while a worker still closes its sessions.
+    runtime.shutdown_timeout(CLEAN_UP_TIMEOUT);
     outcome
 }
 
@@ -195,3 +196,6 @@ fn stop_when_stdin_closes() {
         let _ = kill_process(getpid(), Signal::TERM);
     });
 }
+
+/// How long an exit waits for the workers, and for a slow read of a file.
+const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(1);
