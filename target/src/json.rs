@@ -5,7 +5,7 @@ use hickory_proto::op::Message;
 use hickory_proto::rr::{RData, Record};
 use http::header::{ACCEPT, ACCESS_CONTROL_ALLOW_ORIGIN};
 use http::{HeaderValue, Request, Response, StatusCode};
-use oblique_server::{Client, Doh, parameter, typed_response};
+use oblique_server::{Asker, Client, Doh, parameter, typed_response};
 use oblique_wire::{Answer, Header, Name, Question, Rcode, RecordType};
 use serde_json::{Value, json};
 
@@ -26,7 +26,8 @@ pub(crate) async fn respond(
     let started = tokio::time::Instant::now();
     let (status, body, lifetime) = match question(&request) {
         Ok(question) => {
-            let answer = doh.service.resolve(&question, client).await;
+            let asker = Asker::of_request(&request, client);
+            let answer = doh.service.resolve(&question, asker, client).await;
             Doh::transport(&request).count_reply(&answer.message, started);
             let lifetime = answer.lifetime().filter(|_| answer.rcode() != Rcode::SERVFAIL);
             (StatusCode::OK, render(&question, &answer), Some(lifetime.unwrap_or(0).into()))

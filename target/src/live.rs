@@ -1,6 +1,5 @@
 //! Everything that a reload replaces, and the service that listeners hold.
 
-use std::net::IpAddr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -8,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use oblique_dnstap::Tap;
 use oblique_resolver::{Resolver, WayOut};
-use oblique_server::{Asked, BoxFuture, DnsService, Tokens};
+use oblique_server::{Asked, Asker, BoxFuture, Client, DnsService, Tokens};
 use oblique_service::{Failure, Shutdown, Status};
 use oblique_traces as traces;
 use oblique_wire::{Answer, Question, Rcode, RecordType};
@@ -113,14 +112,19 @@ impl Target {
 }
 
 impl DnsService for Target {
-    fn answer_now(&self, question: &Question, _: IpAddr) -> Option<Answer> {
+    fn answer_now(&self, question: &Question, _: Asker<'_>) -> Option<Answer> {
         let live = self.live.load();
         self.discovery_answer(question)
             .or_else(|| live.identify(question))
             .or_else(|| live.resolver.resolve_now(question, None))
     }
 
-    fn answer<'a>(&'a self, question: &'a Question, _: IpAddr) -> BoxFuture<'a, Answer> {
+    fn answer<'a>(
+        &'a self,
+        question: &'a Question,
+        _: Asker<'a>,
+        _: &'a Client,
+    ) -> BoxFuture<'a, Answer> {
         let resolver = self.resolver();
         let parent = traces::Parent::current().or_else(traces::Parent::sampled);
         let resolving = async move {

@@ -11,7 +11,7 @@ use std::sync::{Arc, LazyLock};
 
 use arc_swap::{ArcSwap, Guard};
 use futures_util::future::BoxFuture;
-use oblique_server::DnsService;
+use oblique_server::{Asker, Client, DnsService};
 use oblique_service::metrics::{IntCounter, counters};
 use oblique_wire::{Answer, ExtendedError, Question};
 
@@ -69,14 +69,21 @@ impl Stub {
 }
 
 impl DnsService for Stub {
-    fn answer_now(&self, question: &Question, client: IpAddr) -> Option<Answer> {
+    fn answer_now(&self, question: &Question, asker: Asker<'_>) -> Option<Answer> {
+        let client = asker.address;
         let view = self.view_of(client);
         let answer = view.live.resolver.resolve_now(question, Some(&view))?;
         self.count(&view, question, client, &answer);
         Some(answer)
     }
 
-    fn answer<'a>(&'a self, question: &'a Question, client: IpAddr) -> BoxFuture<'a, Answer> {
+    fn answer<'a>(
+        &'a self,
+        question: &'a Question,
+        asker: Asker<'a>,
+        _: &'a Client,
+    ) -> BoxFuture<'a, Answer> {
+        let client = asker.address;
         let view = self.view_of(client);
         Box::pin(async move {
             let answer = view.live.resolver.resolve_slowly(question, Some(&view)).await;

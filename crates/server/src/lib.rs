@@ -29,7 +29,7 @@ pub use clients::proxy_header::read as read_proxy_header;
 pub use clients::{
     Audience, Audiences, Client, ClientSample, Denial, DenyList, TokenError, Tokens, read_token,
 };
-pub use dns::{Asked, DnsService};
+pub use dns::{Asked, Asker, DnsService};
 pub use http::{
     Doh, HttpService, STREAM_BUFFER, StreamedBody, StreamingService, parameter, text_response,
     tunnel_of, typed_response, wrong_method,

@@ -31,6 +31,8 @@ pub struct QuicAcceptor {
 pub struct HandshakeData {
     /// Whether the client resumed a session.
     pub is_resumed: bool,
+    /// The name that the client asked for.
+    pub server_name: Option<String>,
 }
 
 struct Handshake {
@@ -130,7 +132,8 @@ impl Session for Handshake {
     }
 
     fn handshake_data(&self) -> Option<Box<dyn Any>> {
-        Some(Box::new(HandshakeData { is_resumed: self.recording.lock().is_resumed }))
+        let Recording { is_resumed, server_name, .. } = &*self.recording.lock();
+        Some(Box::new(HandshakeData { is_resumed: *is_resumed, server_name: server_name.clone() }))
     }
 
     fn initial_keys(&self, id: &ConnectionId, side: Side) -> Keys {

@@ -93,7 +93,8 @@ impl Recording {
 
     /// Drops the secrets, and keeps only what the handshake has shown.
     pub(crate) fn erase(&mut self) {
-        *self = Self { is_resumed: self.is_resumed, ..Self::default() };
+        let server_name = self.server_name.take();
+        *self = Self { server_name, is_resumed: self.is_resumed, ..Self::default() };
     }
 
     /// Records fresh random `bytes`, or on a second run, overwrites them with the first run's.

@@ -7,7 +7,7 @@ use http::header::EXPECT;
 use http::{Response, StatusCode};
 use oblique_credentials::AnswerFn;
 use oblique_odoh::{AnswerSealer, MAX_ANSWER_LEN, Protocol, binary_http};
-use oblique_server::{Asked, Client, DnsService, Doh, Transport, text_response};
+use oblique_server::{Asked, Asker, Client, DnsService, Doh, Transport, text_response};
 use oblique_wire::{Answer, Query, REPLY_BLOCK, Rcode, Rejection, ReplyStyle};
 use tokio::time::Instant;
 
@@ -28,9 +28,9 @@ pub(super) async fn answer(
     let message = sealer.query().map_err(|_| StatusCode::BAD_REQUEST)?;
     let failed = |_| StatusCode::INTERNAL_SERVER_ERROR;
     let reply = match sealer.protocol() {
-        Protocol::Odoh => {
-            reply_to(&*doh.service, message, client).await.ok_or(StatusCode::BAD_REQUEST)?
-        }
+        Protocol::Odoh => reply_to(&*doh.service, message, &doh.path, client)
+            .await
+            .ok_or(StatusCode::BAD_REQUEST)?,
         Protocol::Ohttp => {
             binary_http::write_response(&respond(doh, message, client).await).map_err(failed)?
         }
@@ -54,6 +54,7 @@ async fn respond(doh: &Doh, message: &[u8], client: &Client) -> Response<Bytes> 
 async fn reply_to(
     service: &(dyn DnsService + 'static),
     message: &[u8],
+    path: &str,
     client: &Client,
 ) -> Option<Vec<u8>> {
     let at = Instant::now();
@@ -65,7 +66,8 @@ async fn reply_to(
         }
         Err(Rejection::NotAQuery) => return None,
     };
-    let mut answer = service.resolve_in_turn(&query.question, client).await;
+    let asker = Asker::oblivious(client, path).sending(&query);
+    let mut answer = service.resolve_in_turn(&query.question, asker, client).await;
     let is_large = answer.message.len() > MAX_ANSWER_LEN / 2;
     if is_large && query.reply(&answer, ReplyStyle::Encrypted).len() > MAX_ANSWER_LEN {
         answer = Answer::empty(&query.question, Rcode::SERVFAIL);

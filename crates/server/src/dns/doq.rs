@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use oblique_net::{append, next_frame, within, write_frame};
+use oblique_tls::quic::HandshakeData;
 use oblique_wire::{Query, Rejection, ReplyStyle};
 use parking_lot::Mutex;
 use quinn::{Connection, RecvStream, SendStream};
@@ -20,9 +21,12 @@ use crate::metrics::{CloseReason, Transport};
 pub(crate) async fn serve(connection: Connection, session: Session, service: Arc<dyn DnsService>) {
     let budget = MemoryBudget::new(session.limits());
     let session = Mutex::new(session);
+    let handshake = connection.handshake_data().and_then(|data| data.downcast().ok());
+    let server_name = handshake.and_then(|data: Box<HandshakeData>| data.server_name);
+    let server_name = server_name.as_deref();
     let accept = async |()| Some((connection.accept_bi().await.ok()?, ()));
     let streams = pin!(stream::unfold((), accept));
-    let answer = |(send, receive)| answer(&*service, send, receive, &session, &budget);
+    let answer = |(send, receive)| answer(&*service, server_name, send, receive, &session, &budget);
     serve_quic(&connection, Doq(Some(streams)), &session, &budget, answer).await;
 }
 
@@ -48,6 +52,7 @@ impl<S: Stream> QuicProtocol for Doq<'_, S> {
 
 async fn answer(
     service: &(dyn DnsService + 'static),
+    server_name: Option<&str>,
     mut send: SendStream,
     mut receive: RecvStream,
     session: &Mutex<Session>,
@@ -59,7 +64,9 @@ async fn answer(
         Some(Err(StreamEnd::Violation)) => return StreamEnd::Violation,
         _ => return reset(send, REQUEST_CANCELLED),
     };
-    let Some(reply) = reply_to(service, framed, session).await else { return StreamEnd::Violation };
+    let Some(reply) = reply_to(service, server_name, framed, session).await else {
+        return StreamEnd::Violation;
+    };
 
     let Some(charge) = budget.charge_reply(reply.len()) else { return reset(send, EXCESSIVE_LOAD) };
     let length = reply.len();
@@ -96,6 +103,7 @@ async fn read_query(receive: &mut RecvStream, budget: &MemoryBudget) -> Result<B
 /// message on a stream, with ID 0 and no keepalive option.
 async fn reply_to(
     service: &(dyn DnsService + 'static),
+    server_name: Option<&str>,
     framed: Bytes,
     session: &Mutex<Session>,
 ) -> Option<Vec<u8>> {
@@ -112,13 +120,14 @@ async fn reply_to(
         }
         Ok(query) => {
             drop(framed);
-            let start = service.start(&query.question, session.lock().admit_query(started));
-            let answer = match start {
-                Start::Answered(answer) => answer,
-                Start::Miss(miss) => Box::pin(service.finish(&query.question, miss)).await,
-            };
             let client = session.lock().client().address();
             let asked = Asked { query, transport: Transport::Doq, client, at: started };
+            let (question, asker) = (&asked.query.question, asked.asker(server_name));
+            let start = service.start(question, asker, session.lock().admit_query(started));
+            let answer = match start {
+                Start::Answered(answer) => answer,
+                Start::Miss(miss) => Box::pin(service.finish(question, asker, miss)).await,
+            };
             let style = ReplyStyle::Encrypted;
             write_frame(&mut out, |out| service.write_reply(&asked, &answer, style, out));
         }

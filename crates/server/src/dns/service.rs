@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use oblique_wire::{Answer, ExtendedError, Query, Question, ReplyStyle};
 use tokio::time::Instant;
 
+use super::Asker;
 use crate::clients::{Client, QueryTicket};
 use crate::metrics::{Transport, count_extended_error};
 use crate::overload::Overloaded;
@@ -14,10 +15,20 @@ use crate::overload::Overloaded;
 /// Answers DNS questions, whatever carried them.
 pub trait DnsService: Send + Sync + 'static {
     /// Returns the answer if it needs no waiting. This is the hot path.
-    fn answer_now(&self, question: &Question, client: IpAddr) -> Option<Answer>;
+    fn answer_now(&self, question: &Question, asker: Asker<'_>) -> Option<Answer>;
 
     /// Returns the answer, within a few seconds, after [`answer_now`](Self::answer_now) had none.
-    fn answer<'a>(&'a self, question: &'a Question, client: IpAddr) -> BoxFuture<'a, Answer>;
+    fn answer<'a>(
+        &'a self,
+        question: &'a Question,
+        asker: Asker<'a>,
+        client: &'a Client,
+    ) -> BoxFuture<'a, Answer>;
+
+    /// Returns whether it takes queries at an HTTP path other than the listener's own.
+    fn has_path(&self, _path: &str) -> bool {
+        false
+    }
 
     /// Returns the name of this machine, for a client that asks for it with NSID (RFC 5001).
     fn server_id(&self) -> Option<Arc<str>> {
@@ -40,6 +51,13 @@ pub struct Asked {
     pub at: Instant,
 }
 
+impl Asked {
+    /// Returns the sender of a query that came on a connection to `server_name`, or over UDP.
+    pub(super) fn asker<'a>(&'a self, server_name: Option<&'a str>) -> Asker<'a> {
+        Asker { server_name, ..Asker::at(self.client).sending(&self.query) }
+    }
+}
+
 /// How a question starts out.
 pub(super) enum Start {
     Answered(Answer),
@@ -54,18 +72,23 @@ pub(super) struct Miss {
 
 impl dyn DnsService {
     /// Returns the answer, however long that takes. A cache miss waits for its turn.
-    pub async fn resolve(&self, question: &Question, client: &Client) -> Answer {
-        match self.start(question, Ok(client)) {
+    pub async fn resolve(&self, question: &Question, asker: Asker<'_>, client: &Client) -> Answer {
+        match self.start(question, asker, Ok(client)) {
             Start::Answered(answer) => answer,
-            Start::Miss(miss) => Box::pin(self.finish(question, miss)).await,
+            Start::Miss(miss) => Box::pin(self.finish(question, asker, miss)).await,
         }
     }
 
     /// Does the same for a query that has had its turn already, as an oblivious one has.
-    pub async fn resolve_in_turn(&self, question: &Question, client: &Client) -> Answer {
-        match self.answer_now(question, client.address()) {
+    pub async fn resolve_in_turn(
+        &self,
+        question: &Question,
+        asker: Asker<'_>,
+        client: &Client,
+    ) -> Answer {
+        match self.answer_now(question, asker) {
             Some(answer) => answer,
-            None => self.look_up(question, client).await,
+            None => self.look_up(question, asker, client).await,
         }
     }
 
@@ -93,28 +116,29 @@ impl dyn DnsService {
     pub(super) fn start(
         &self,
         question: &Question,
+        asker: Asker<'_>,
         client: Result<&Client, &'static str>,
     ) -> Start {
         let client = match client {
             Ok(client) => client,
             Err(reason) => return Start::Answered(prohibited(question, reason)),
         };
-        match self.answer_now(question, client.address()) {
+        match self.answer_now(question, asker) {
             Some(answer) => Start::Answered(answer),
             None => start_miss(question, client),
         }
     }
 
-    pub(super) async fn finish(&self, question: &Question, miss: Miss) -> Answer {
+    pub(super) async fn finish(&self, question: &Question, asker: Asker<'_>, miss: Miss) -> Answer {
         match miss.client.wait_with_ticket(miss.ticket).await {
-            Ok(()) => self.look_up(question, &miss.client).await,
+            Ok(()) => self.look_up(question, asker, &miss.client).await,
             Err(Overloaded) => overloaded(question),
         }
     }
 
-    async fn look_up(&self, question: &Question, client: &Client) -> Answer {
+    async fn look_up(&self, question: &Question, asker: Asker<'_>, client: &Client) -> Answer {
         match client.acquire_slot(client.budget().lookups()) {
-            Ok(_permit) => self.answer(question, client.address()).await,
+            Ok(_permit) => self.answer(question, asker, client).await,
             Err(Overloaded) => overloaded(question),
         }
     }

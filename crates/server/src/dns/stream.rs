@@ -21,11 +21,17 @@ use super::{Asked, DnsService};
 use crate::connection::{MemoryBudget, Phase, Session};
 use crate::metrics::{CloseReason, Transport};
 
-pub(crate) async fn serve(stream: impl Stream, session: &mut Session, service: &dyn DnsService) {
+pub(crate) async fn serve(
+    stream: impl Stream,
+    session: &mut Session,
+    service: &dyn DnsService,
+    server_name: Option<&str>,
+) {
     let mut connection = Connection {
         stream,
         session,
         service,
+        server_name,
         unread: Vec::new(),
         unsent: Vec::new(),
         sent: 0,
@@ -42,6 +48,7 @@ struct Connection<'a, S> {
     stream: S,
     session: &'a mut Session,
     service: &'a (dyn DnsService + 'static),
+    server_name: Option<&'a str>,
     /// Queries that are incomplete, or that came while there was no room for their answers.
     unread: Vec<u8>,
     /// Answers that are ready together leave in one write.
@@ -108,7 +115,8 @@ impl<S: Stream> Connection<'_, S> {
         while self.has_room_to_reply()
             && let Some(asked) = self.postponed.pop_front()
         {
-            let start = self.service.start(&asked.query.question, Ok(self.session.client()));
+            let asker = asked.asker(self.server_name);
+            let start = self.service.start(&asked.query.question, asker, Ok(self.session.client()));
             self.proceed(asked, start);
         }
         if !self.unread.is_empty() {
@@ -164,16 +172,17 @@ impl<S: Stream> Connection<'_, S> {
     }
 
     fn take_query(&mut self, message: &[u8], now: Instant) {
+        let (transport, address) = (self.session.transport(), self.session.client().address());
         let client = self.session.admit_query(now);
         match Query::parse(message) {
             Ok(query) => {
-                let start = self.service.start(&query.question, client);
-                let transport = self.session.transport();
-                let client = self.session.client().address();
-                self.proceed(Asked { query, transport, client, at: now }, start);
+                let asked = Asked { query, transport, client: address, at: now };
+                let asker = asked.asker(self.server_name);
+                let start = self.service.start(&asked.query.question, asker, client);
+                self.proceed(asked, start);
             }
             Err(Rejection::Reply(reply)) => {
-                self.session.transport().count_reply(&reply, now);
+                transport.count_reply(&reply, now);
                 write_frame(&mut self.unsent, |frame| frame.extend(reply));
             }
             Err(Rejection::NotAQuery) => self.session.close(CloseReason::Client),
@@ -181,11 +190,12 @@ impl<S: Stream> Connection<'_, S> {
     }
 
     fn proceed(&mut self, asked: Asked, start: Start) {
-        let service = self.service;
+        let (service, server_name) = (self.service, self.server_name);
         match start {
             Start::Answered(answer) => self.reply(&asked, &answer),
             Start::Miss(miss) => self.lookups.push(Box::pin(async move {
-                let answer = service.finish(&asked.query.question, miss).await;
+                let asker = asked.asker(server_name);
+                let answer = service.finish(&asked.query.question, asker, miss).await;
                 (asked, answer)
             })),
         }

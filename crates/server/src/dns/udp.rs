@@ -15,7 +15,7 @@ use tokio::net::UdpSocket;
 use tokio::time::Instant;
 
 use super::service::{Miss, Start, prohibited, start_miss};
-use super::{Asked, DnsService};
+use super::{Asked, Asker, DnsService};
 use crate::clients::{Admission, Clients, proxy_header};
 use crate::connection::Frontend;
 use crate::metrics::Transport;
@@ -135,8 +135,8 @@ impl Listener {
             }
             Err(Rejection::NotAQuery) => return,
         };
-        let start = self.start(&query.question, admission, address, limits);
         let asked = Asked { query, transport: Transport::Udp, client: address, at: now };
+        let start = self.start(&asked, admission, limits);
         let unproven_len = (admission == Admission::Unproven).then_some(message.len());
         match start {
             Start::Answered(answer) => self.write_reply(&asked, answer, unproven_len, limits, out),
@@ -147,13 +147,8 @@ impl Listener {
         }
     }
 
-    fn start(
-        &self,
-        question: &Question,
-        admission: Admission,
-        address: IpAddr,
-        limits: &Limits,
-    ) -> Start {
+    fn start(&self, asked: &Asked, admission: Admission, limits: &Limits) -> Start {
+        let (question, address) = (&asked.query.question, asked.client);
         let identify = match admission {
             Admission::Proven => Clients::identify,
             Admission::Unproven => Clients::unproven,
@@ -162,7 +157,8 @@ impl Listener {
                 return Start::Answered(prohibited(question, ""));
             }
         };
-        match self.service.answer_now(question, address) {
+        let asker = Asker { is_proven: admission == Admission::Proven, ..asked.asker(None) };
+        match self.service.answer_now(question, asker) {
             Some(answer) => Start::Answered(answer),
             None => start_miss(question, &identify(&self.frontend.shared.clients, address, limits)),
         }
@@ -175,7 +171,8 @@ impl Listener {
         unproven_len: Option<usize>,
         sender: RecvMeta,
     ) {
-        let answer = self.service.finish(&asked.query.question, miss).await;
+        let asker = Asker { is_proven: unproven_len.is_none(), ..asked.asker(None) };
+        let answer = self.service.finish(&asked.query.question, asker, miss).await;
         let mut reply = Vec::new();
         let settings = self.frontend.settings.load();
         self.write_reply(&asked, answer, unproven_len, &settings.limits, &mut reply);
@@ -251,20 +248,25 @@ mod tests {
     use oblique_wire::{QueryStyle, RecordType};
 
     use super::*;
-    use crate::{Server, settings};
+    use crate::{Client, Server, settings};
 
     /// It counts its answers, and is so slow that one batch outlasts a turn.
     #[derive(Default)]
     struct SlowService(AtomicUsize);
 
     impl DnsService for SlowService {
-        fn answer_now(&self, question: &Question, _: IpAddr) -> Option<Answer> {
+        fn answer_now(&self, question: &Question, _: Asker<'_>) -> Option<Answer> {
             std::thread::sleep(MAX_TURN / 16);
             self.0.fetch_add(1, Relaxed);
             Some(Answer::empty(question, Rcode::NOERROR))
         }
 
-        fn answer<'a>(&'a self, _: &'a Question, _: IpAddr) -> BoxFuture<'a, Answer> {
+        fn answer<'a>(
+            &'a self,
+            _: &'a Question,
+            _: Asker<'a>,
+            _: &'a Client,
+        ) -> BoxFuture<'a, Answer> {
             unreachable!("every answer is at hand")
         }
     }

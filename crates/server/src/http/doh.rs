@@ -11,10 +11,10 @@ use tokio::time::Instant;
 
 use super::{HttpService, parameter, text_response, typed_response, wrong_method};
 use crate::clients::Client;
-use crate::dns::{Asked, DnsService};
+use crate::dns::{Asked, Asker, DnsService, host_of};
 use crate::metrics::Transport;
 
-/// Serves DoH at one path.
+/// Serves DoH at one path, and at any others that the service has.
 pub struct Doh {
     /// The path, such as `/dns-query`.
     pub path: String,
@@ -27,8 +27,15 @@ impl HttpService for Doh {
 
     async fn respond(&self, request: Request<Bytes>, client: Client) -> Response<Bytes> {
         let transport = Self::transport(&request);
+        // These are copies, for a lookup should not hold the connection's read buffer.
+        let (host, path) = (host_of(&request).map(str::to_owned), request.uri().path().to_owned());
+        let asker = Asker {
+            server_name: host.as_deref(),
+            path: Some(&path),
+            ..Asker::at(client.address())
+        };
         match self.message_in(request) {
-            Ok(message) => self.answer(message, &client, transport).await,
+            Ok(message) => self.answer(message, asker, &client, transport).await,
             Err(refusal) => *refusal,
         }
     }
@@ -41,10 +48,17 @@ impl Doh {
         request: Request<Bytes>,
         client: &Client,
     ) -> Response<Bytes> {
+        let path = request.uri().path().to_owned();
+        let asker = Asker::oblivious(client, &path);
         match self.message_in(request) {
-            Ok(message) => self.answer(message, client, Transport::Ohttp).await,
+            Ok(message) => self.answer(message, asker, client, Transport::Ohttp).await,
             Err(refusal) => *refusal,
         }
+    }
+
+    /// Returns whether queries are taken at `path`.
+    pub fn has_path(&self, path: &str) -> bool {
+        path == self.path || self.service.has_path(path)
     }
 
     /// Returns the label under which a request's query is counted.
@@ -55,7 +69,7 @@ impl Doh {
     /// Returns the DNS message that a request carries, or the reply that refuses the request.
     fn message_in(&self, request: Request<Bytes>) -> Result<Bytes, Box<Response<Bytes>>> {
         let refuse = |status, reason| Err(Box::new(text_response(status, reason)));
-        if request.uri().path() != self.path {
+        if !self.has_path(request.uri().path()) {
             return refuse(StatusCode::NOT_FOUND, "no such path");
         }
         match *request.method() {
@@ -77,6 +91,7 @@ impl Doh {
     async fn answer(
         &self,
         message: Bytes,
+        asker: Asker<'_>,
         client: &Client,
         transport: Transport,
     ) -> Response<Bytes> {
@@ -94,11 +109,12 @@ impl Doh {
                 return text_response(StatusCode::BAD_REQUEST, "not a DNS query");
             }
         };
+        let asker = asker.sending(&query);
         let answer = match transport {
             Transport::Ohttp => {
-                Box::pin(self.service.resolve_in_turn(&query.question, client)).await
+                Box::pin(self.service.resolve_in_turn(&query.question, asker, client)).await
             }
-            _ => self.service.resolve(&query.question, client).await,
+            _ => self.service.resolve(&query.question, asker, client).await,
         };
         let asked = Asked { query, transport, client: client.address(), at: started };
         let mut reply = Vec::with_capacity(REPLY_BLOCK);

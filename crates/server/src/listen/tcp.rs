@@ -35,7 +35,7 @@ impl Server {
             async move {
                 Box::pin(admit(&mut tcp, &mut session)).await?;
                 session.establish();
-                stream::serve(tcp, &mut session, &*service).await;
+                stream::serve(tcp, &mut session, &*service, None).await;
                 Some(())
             }
         })?;
@@ -60,8 +60,8 @@ impl Server {
             let acceptor = acceptor.clone();
             let service = service.clone();
             async move {
-                let (tls, _) = Box::pin(handshake(&acceptor, tcp, &mut session)).await?;
-                stream::serve(tls, &mut session, &*service).await;
+                let (tls, name) = Box::pin(handshake(&acceptor, tcp, &mut session)).await?;
+                stream::serve(tls, &mut session, &*service, name.as_deref()).await;
                 Some(())
             }
         })
