@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::ctl::{self, Command, Reply, SharedCommand};
 use crate::drain::Drain;
 use crate::life::stopping;
-use crate::rule_file::{RuleFile, Tables};
+use crate::rule_file::{RuleFile, UnstoredRules};
 use crate::{Daemon, LogLevel, RestartOnly, read_config};
 
 pub(crate) struct Instance<'a, D: Daemon> {
@@ -36,7 +36,7 @@ pub(crate) struct Instance<'a, D: Daemon> {
 pub(crate) struct Orders {
     is_drained: bool,
     log_level: Option<LogLevel>,
-    pub(crate) unstored_rules: Option<Tables>,
+    pub(crate) unstored_rules: Option<UnstoredRules>,
 }
 
 impl<'a, D: Daemon> Instance<'a, D> {
@@ -96,7 +96,7 @@ impl<'a, D: Daemon> Instance<'a, D> {
         self.change_log_level(orders.log_level);
     }
 
-    pub(crate) fn restore_rules(&self, unstored: Option<Tables>) {
+    pub(crate) fn restore_rules(&self, unstored: Option<UnstoredRules>) {
         self.rule_file.restore::<D>(unstored, &self.running, &self.server);
     }
 
@@ -170,6 +170,10 @@ impl<'a, D: Daemon> Instance<'a, D> {
         let ordered_since =
             self.ordered_level.take().filter(|level| Some(*level) != ordered_before);
         self.change_log_level(ordered_since);
+        // The operator may have mended the file. No reload overlaps with the start of a successor.
+        if self.rule_file.is_unread() {
+            self.store_rules().await;
+        }
         Ok(waiting)
     }
 
