@@ -2,7 +2,7 @@
 
 use oblique_daemon::ctl::{Removed, Reply, Sample, TargetDenial, top_clients};
 use oblique_server::Server;
-use oblique_service::{Failure, Rule, Span};
+use oblique_service::{Failure, Rule, Span, how_long};
 use serde::{Deserialize, Serialize};
 
 use crate::targets::{DeniedHost, Oversight, TargetCount, Targets};
@@ -74,11 +74,8 @@ pub(crate) fn deny(targets: &Targets, denial: TargetDenial) -> Result<Reply, Fai
                 targets.denied.iter().map(|host| Rule { key: host.clone(), value: (), end: None });
             let mut rules: Vec<_> = configured.chain(denied.list()).collect();
             rules.sort_by(|a, b| a.key.cmp(&b.key));
-            let line = |rule: &Rule<String>| match rule.time_left() {
-                Some(left) => {
-                    format!("target {}  for another {}", rule.key, Span::seconds(left.as_secs()))
-                }
-                None => format!("target {}  by the config", rule.key),
+            let line = |rule: &Rule<String>| {
+                format!("target {}  {}", rule.key, how_long(rule.time_left()))
             };
             let denials: Vec<_> = rules.iter().map(Denial::of).collect();
             Ok(Reply::list(rules.iter().map(line).collect(), "", denials))

@@ -75,6 +75,8 @@ fn a_stubs_allowances_and_pause_last_and_are_erased_when_they_end() {
         |stub: &Daemon| ["a", "b"].map(|n| ask(stub.address, &format!("{n}.any.z.test")) == ANY);
     stub.ctl("allow a.any.z.test");
     stub.ctl("pause 1h");
+    let why = stub.ctl_json("why b.any.z.test")["summary"].to_string();
+    assert!(why.contains("paused for another 59m") && !why.contains("ms"), "{why}");
     after_each_end(&mut stub, |stub| assert_eq!(passes(stub), [true, true]));
 
     eventually("the successor's end", || !stub.socket().exists());
@@ -127,11 +129,14 @@ fn no_clock_gives_a_stored_rule_more_time_than_it_had_left() {
 fn a_file_of_rules_that_cannot_be_used_is_a_warning_and_an_upgrade_still_loses_none() {
     let site = Site::default();
     std::fs::create_dir(site.path("s")).unwrap();
-    site.write("s/proxy-rules.json", r#"{"version": 1, "denied": [{"key": "secret"}]}"#);
+    let damaged = r#"{"version": 1, "denied": [{"key": "secret"}]}"#;
+    site.write("s/proxy-rules.json", damaged);
     let mut proxy = site.proxy(&[], "state-dir = 's'");
-    assert_has!(proxy.ctl("status"), "the stored rules are not in force: a rule is damaged");
+    assert_has!(proxy.ctl("status"), "are not in force", "proxy-rules.json: a rule is damaged");
+    assert_has!(proxy.ctl("deny 192.0.2.0/24"), "is denied", "mend or remove the file");
     assert!(!proxy.log().contains("secret"));
     stop(&mut proxy);
+    assert_eq!(site.read("s/proxy-rules.json"), damaged);
 
     let later = r#"{"version": 2}"#;
     site.write("s/proxy-rules.json", later);
@@ -142,6 +147,45 @@ fn a_file_of_rules_that_cannot_be_used_is_a_warning_and_an_upgrade_still_loses_n
     assert_has!(proxy.ctl("deny list"), "192.0.2.0/24");
     assert_has!(proxy.ctl("status"), "a stop or a crash would undo");
     assert_eq!(site.read("s/proxy-rules.json"), later);
+
+    std::fs::remove_file(site.path("s/proxy-rules.json")).unwrap();
+    proxy.ctl("reload");
+    assert_has!(site.read("s/proxy-rules.json"), "192.0.2.0/24");
+    assert!(!proxy.ctl("status").contains("rules"));
+}
+
+#[test]
+fn the_rules_of_a_mended_file_join_those_that_were_ordered_meanwhile() {
+    let (site, dead) = (Site::default(), [oblique_testkit::free_address()]);
+    let mut stub = site.stub(&dead, &dead, "state-dir = 's'");
+    for command in
+        ["block old.example", "allow both.example --always", "subscribe https://l.test/a"]
+    {
+        stub.ctl(command);
+    }
+    let whole = site.read("s/client-rules.json");
+    let cut = &whole[..whole.len() - 3];
+    site.write("s/client-rules.json", cut);
+    assert_has!(stub.ctl("block lost.example"), "warning", "damaged at line");
+    stop(&mut stub);
+
+    stub.start_again();
+    for command in
+        ["block new.example", "allow both.example --for 1h", "subscribe https://l.test/a"]
+    {
+        assert_has!(stub.ctl(command), "warning", "damaged at line");
+    }
+    assert_eq!(site.read("s/client-rules.json"), cut);
+
+    site.write("s/client-rules.json", &whole);
+    let _successor = restart(&mut stub);
+    assert_has!(stub.ctl("why old.example"), "you have blocked old.example");
+    assert!(!stub.ctl("block last.example").contains("warning"));
+    let stored: Value = serde_json::from_str(&site.read("s/client-rules.json")).unwrap();
+    let lengths =
+        ["blocked", "allowed", "lists"].map(|name| stored[name].as_array().unwrap().len());
+    assert_eq!(lengths, [3, 1, 1]);
+    assert!(stored["allowed"][0]["end"].is_object());
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use oblique_blocklist::Verdict;
 use oblique_resolver::{Place, View};
-use oblique_service::{Failure, Span};
+use oblique_service::{Failure, how_long};
 use oblique_wire::{Name, Question, RecordType};
 use serde::Serialize;
 
@@ -99,9 +99,9 @@ impl Explanation {
             None => return,
             Some(Lift::Allowance(None)) => "you always allow it".to_owned(),
             Some(Lift::Allowance(Some(left))) => {
-                format!("you have allowed it for another {}", Span(left))
+                format!("you have allowed it {}", how_long(Some(left)))
             }
-            Some(Lift::Pause(left)) => format!("blocking is paused for another {}", Span(left)),
+            Some(Lift::Pause(left)) => format!("blocking is paused {}", how_long(Some(left))),
         };
         self.summary = format!("{} is on a list, but {lifted}", self.name);
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use oblique_blocklist::Purpose;
-use oblique_service::{Span, Status};
+use oblique_service::{Status, how_long};
 use serde::Serialize;
 
 use crate::blocking::LoadedList;
@@ -108,13 +108,13 @@ impl Snapshot {
             }
         }
         if let Some(left) = self.paused_for {
-            status.warn(format_args!("blocking is paused for another {}", Span(left)));
+            status.warn(format_args!("blocking is paused {}", how_long(Some(left))));
         }
         match &self.condition {
             Condition::Working => {}
             Condition::Portal(left) => status.warn(format_args!(
-                "for a captive portal, names leave unencrypted for another {}",
-                Span(*left)
+                "for a captive portal, names leave unencrypted {}",
+                how_long(Some(*left))
             )),
             Condition::Fallback(cause) => {
                 status.warn(format_args!("names leave unencrypted, as {cause}"))

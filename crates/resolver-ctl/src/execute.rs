@@ -8,7 +8,7 @@ use oblique_resolver::{
     ControlError, MissLimit, NegativeAnchor, Resolver, Step, StepKind, View, Wildcard, ZoneCount,
 };
 use oblique_server::Server;
-use oblique_service::{Context, Failure, Span, unix_time};
+use oblique_service::{Context, Failure, Span, how_long, unix_time};
 use oblique_wire::{Answer, Header, Name, Question};
 use serde::Serialize;
 
@@ -100,7 +100,7 @@ fn nta(resolver: &Resolver, nta: Nta) -> Result<Reply, Failure> {
             let anchors = resolver.negative_anchors();
             let rows = anchors.iter().map(|NegativeAnchor { zone, time_left }| {
                 let entry = AnchorEntry { zone, expires: expires(*time_left) };
-                (format!("{zone}  {}", lasts(*time_left)), entry)
+                (format!("{zone}  {}", how_long(*time_left)), entry)
             });
             let (lines, entries) = rows.unzip();
             let list = Listed::NegativeAnchors(entries);
@@ -136,7 +136,7 @@ fn limit(resolver: &Resolver, limit: Limit) -> Result<Reply, Failure> {
             let limits = resolver.miss_limits();
             let rows = limits.iter().map(|MissLimit { zone, per_second, time_left }| {
                 let entry = LimitEntry { zone, rate: *per_second, expires: expires(*time_left) };
-                (format!("{zone}  {per_second} lookups a second, {}", lasts(*time_left)), entry)
+                (format!("{zone}  {per_second} lookups a second, {}", how_long(*time_left)), entry)
             });
             let (lines, entries) = rows.unzip();
             Ok(Reply::list(lines, "no zone is limited", Listed::Limits(entries)))
@@ -176,13 +176,6 @@ fn needs_force(harm: impl Display) -> Failure {
 fn removed(zone: &Name, outcome: Result<(), ControlError>) -> Result<Reply, Failure> {
     outcome.context(zone)?;
     Ok(Reply::new(format_args!("removed {zone}"), Removed { removed: zone }))
-}
-
-fn lasts(time_left: Option<Duration>) -> String {
-    match time_left {
-        Some(left) => format!("for another {}", Span::seconds(left.as_secs())),
-        None => "by the config".into(),
-    }
 }
 
 /// In Unix seconds.

@@ -10,7 +10,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::Deadline;
+use crate::{Deadline, Span};
 
 /// A bounded table of rules, each of which holds until its own end. A lookup takes no lock, and
 /// reads the clock only when it has found a rule.
@@ -100,5 +100,13 @@ impl<K, V> Rule<K, V> {
 
     fn holds(&self) -> bool {
         self.time_left() != Some(Duration::ZERO)
+    }
+}
+
+/// Ends a sentence about something that has `time_left`, or else is in the config and has no end.
+pub fn how_long(time_left: Option<Duration>) -> String {
+    match time_left {
+        Some(left) => format!("for another {}", Span::seconds(left.as_secs())),
+        None => "by the config".into(),
     }
 }

@@ -1,10 +1,10 @@
 //! The commands about clients: `deny` and `top clients`.
 
-use std::time::Duration;
+use std::collections::HashMap;
 
 use ipnet::IpNet;
 use oblique_server::{ClientSample, Denial, DenyList, Server};
-use oblique_service::{Failure, Span, unix_time};
+use oblique_service::{Failure, Span, how_long, unix_time};
 use serde::Serialize;
 
 use super::command::{Deny, DenyAction, Removed, Reply, Sample, TargetDenial};
@@ -102,12 +102,12 @@ fn remove(list: &DenyList, prefix: IpNet) -> Result<Reply, Failure> {
 
 fn list(list: &DenyList, targets: Option<Reply>) -> Reply {
     let denials = list.list();
-    let line = |Denial { prefix, expires }: &Denial| match expires {
-        Some(expires) => {
-            let left = Span(Duration::from_secs(expires.saturating_sub(unix_time())));
-            format!("{prefix}  for another {left}")
-        }
-        None => format!("{prefix}  by the config"),
+    let rules = list.rules().into_iter();
+    let left: HashMap<_, _> =
+        rules.filter_map(|rule| Some((rule.key, rule.time_left()?))).collect();
+    let line = |Denial { prefix, expires }: &Denial| {
+        let left = expires.map(|_| left.get(prefix).copied().unwrap_or_default());
+        format!("{prefix}  {}", how_long(left))
     };
     let of_targets = targets.iter().flat_map(|reply| reply.text.lines().map(str::to_owned));
     let lines = denials.iter().map(line).chain(of_targets).collect();
