@@ -11,6 +11,7 @@ use oblique_odoh::Protocol;
 use oblique_resolver::{CacheHandover, ResolverRules};
 use oblique_server::{Audience, Audiences, Doh, Server, Transport};
 use oblique_service::config::{ConfigPath, replace_if_given, replace_unless_empty};
+use oblique_service::scope::listen_address;
 use oblique_service::{Failure, Status, state_dir};
 use oblique_tls::{Certificates, TlsServer};
 use oblique_upstream::{ServerUrl, Via};
@@ -29,13 +30,13 @@ use crate::stub::Stub;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Take plain DNS here, on UDP and TCP [default: 127.0.0.1:53]
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT", value_parser = listen_address)]
     listen: Vec<SocketAddr>,
     /// Take DoH here, for browsers, with a generated certificate
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT", value_parser = listen_address)]
     doh: Vec<SocketAddr>,
     /// Serve a status page here
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT", value_parser = listen_address)]
     page: Vec<SocketAddr>,
     /// A proxy or an OHTTP relay: a URL, a URI template or a DNS stamp
     #[arg(long, value_name = "URL")]

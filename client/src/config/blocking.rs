@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use oblique_net::Networks;
 use oblique_service::config::{ConfigPath, one_or_many};
+use oblique_service::scope::listen_addresses;
 use oblique_upstream::{Host, Scheme, ServerUrl};
 use serde::de::{Error as _, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
@@ -87,7 +88,7 @@ pub(crate) struct GroupTable {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct PageTable {
-    #[serde(deserialize_with = "one_or_many")]
+    #[serde(deserialize_with = "listen_addresses")]
     pub(crate) listen: Vec<SocketAddr>,
     pub(crate) password_file: Option<ConfigPath>,
     /// The names by which browsers may reach it, besides `localhost` and addresses.

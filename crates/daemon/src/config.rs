@@ -5,6 +5,7 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use oblique_service::config::ConfigPath;
+use oblique_service::scope::optional_listen_address;
 use oblique_service::{LogFormat, Span};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
@@ -16,6 +17,7 @@ use crate::LogLevel;
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct ServiceTable {
     /// Where `/metrics`, `/healthz` and `/readyz` are served.
+    #[serde(deserialize_with = "optional_listen_address")]
     pub metrics: Option<SocketAddr>,
     /// Where `oblique ctl` reaches the daemon.
     pub control_socket: ControlSocket,

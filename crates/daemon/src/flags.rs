@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use oblique_service::scope::listen_address;
 use serde::{Deserialize, Serialize};
 use tracing::Level;
 
@@ -16,7 +17,7 @@ pub struct Flags {
     #[arg(long)]
     pub check: bool,
     /// Serve /metrics, /healthz and /readyz here
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT", value_parser = listen_address)]
     pub metrics: Option<SocketAddr>,
     /// Take `oblique ctl` commands here, or "off" [default: ROLE.sock in the state folder]
     #[arg(long, value_name = "PATH")]

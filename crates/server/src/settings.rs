@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use oblique_net::Networks;
-use oblique_service::config::{duration, one_or_many};
+use oblique_service::config::duration;
+use oblique_service::scope::listen_addresses;
 use oblique_service::sockets::{Type, Wanted};
 use oblique_service::{Budget, Size};
 use serde::Deserialize;
@@ -19,7 +20,7 @@ use crate::metrics::Transport;
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Listener {
     /// Where to listen; with none, the transport is off.
-    #[serde(deserialize_with = "one_or_many")]
+    #[serde(deserialize_with = "listen_addresses")]
     pub listen: Vec<SocketAddr>,
     /// How long a connection may go without a query.
     #[serde(deserialize_with = "duration")]

@@ -53,6 +53,27 @@ fn a_link_local_resolver_keeps_its_interface_in_resolv_conf_and_in_settings() {
 }
 
 #[test]
+fn a_listener_takes_the_name_of_its_interface() {
+    in_own_namespace(|| {
+        let site = Site::default();
+        join_network(&site);
+        site.write("hosts", "192.0.2.9 nas.lan");
+        let dead = [free_address()];
+        let stub = site.stub(&dead, &dead, "hosts = 'hosts'\ndns.listen = '[fe80::1%lan0]:5353'");
+        assert_eq!(
+            dns::tcp("[fe80::1%1]:5353".parse().unwrap()).ask("nas.lan"),
+            "NoError 192.0.2.9"
+        );
+        assert!(!stub.reload("dns.listen = '[fe80::1%vpn0]:5353'"));
+        assert_has!(stub.log(), "there is no interface");
+
+        let flags = "--listen [fe80::1%lan0]:53 --metrics [fe80::1%lan0]:80";
+        let config = stub.config.display();
+        stdout(&mut site.command(&format!("oblique-client --check --config {config} {flags}")));
+    });
+}
+
+#[test]
 fn a_portal_is_reached_through_the_networks_own_resolver_and_not_the_bootstrap_at_home() {
     in_own_namespace(|| {
         let site = Site::default();
