@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use oblique_testkit::dns::{self, Fake, ResponseCode, ask};
-use oblique_testkit::{Site, assert_has, eventually};
+use oblique_testkit::{Site, assert_has, eventually, free_address, web};
 
 use crate::oblivious_path::ANY;
 
@@ -42,10 +42,11 @@ fn under_a_slow_clock_only_time_servers_are_resolved_in_the_clear() {
     let mut proxy =
         site.proxy(&[target.address], "tls.certificate = 'early.pem'\ntls.key = 'early.key'");
     let network = Fake::new(|seen| Some((0, seen.reply([192, 0, 2, 123], 0))));
+    let page = free_address();
     let stub = site.stub(
         &[proxy.address],
         &[target.address],
-        &format!("bootstrap = '{}'", network.address),
+        &format!("bootstrap = '{}'\npage.listen = '{page}'", network.address),
     );
     eventually("the time server", || {
         ask(stub.address, "2.debian.pool.ntp.org") == "NoError 192.0.2.123"
@@ -54,9 +55,14 @@ fn under_a_slow_clock_only_time_servers_are_resolved_in_the_clear() {
     assert_has!(stub.log(), "WARN", "time servers");
     assert!(stub.metric("oblique_plain_queries_total clock") >= 1.0);
     assert!(network.seen().iter().all(|seen| seen.name().contains("ntp.org")));
+    eventually("the page", || {
+        let html = web::fetch(page, "/");
+        html.contains("names of time servers") && html.contains(&network.address.to_string())
+    });
 
     proxy.kill();
     eventually("another failure", || ask(stub.address, "0.pool.ntp.org").starts_with("ServFail"));
+    assert!(!web::fetch(page, "/").contains("names of time servers"));
 }
 
 #[test]

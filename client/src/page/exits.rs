@@ -32,6 +32,14 @@ pub(super) fn exits(live: &Live, condition: &Condition) -> Vec<Exit> {
         let zones = listed(config.plain.bypass.iter().map(without_dot));
         exits.extend(plain(Reason::Bypass, &format!("the names under {zones}")));
     }
+    if config.via.is_none()
+        && !config.plain.time_servers.is_empty()
+        && live.routes.are_all_down_for_dates()
+    {
+        let zones = listed(config.plain.time_servers.iter().map(without_dot));
+        let names = format!("the names of time servers, while the clock is wrong: {zones}");
+        exits.extend(plain(Reason::Clock, &names));
+    }
     if config.private_names == PrivateNamePolicy::Network {
         exits.extend(plain(Reason::Private, "the private names of devices"));
     }
