@@ -1,5 +1,6 @@
 //! The OPT record (RFC 6891) and its options.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::error::Error;
@@ -29,6 +30,11 @@ pub struct Edns {
     pub cookie: Option<Box<[u8]>>,
     /// Its first Extended DNS Error.
     pub error: Option<ExtendedError>,
+    /// The last MAC address that a forwarder has added, as dnsmasq's `add-mac` writes it: six bytes,
+    /// or those in base64, or in hexadecimal with colons.
+    pub client_mac: Option<Box<[u8]>>,
+    /// Its client subnet (RFC 7871), if that is one whole address.
+    pub client_address: Option<IpAddr>,
 }
 
 impl Edns {
@@ -76,6 +82,8 @@ impl Edns {
             NSID => self.nsid = true,
             COOKIE if self.cookie.is_none() => self.cookie = Some(value.into()),
             PADDING => self.padded = true,
+            MAC | DEVICE_ID => self.client_mac = Some(value.into()),
+            CLIENT_SUBNET => self.client_address = whole_address(value),
             KEEPALIVE => {
                 let units = read_u16(value, 0).unwrap_or(0);
                 self.keepalive = Some(KEEPALIVE_UNIT * units.into());
@@ -174,6 +182,14 @@ fn split_option(options: &[u8]) -> Option<(u16, &[u8], &[u8])> {
     Some((code, value, rest))
 }
 
+fn whole_address(subnet: &[u8]) -> Option<IpAddr> {
+    match subnet {
+        [0, 1, 32, _, octets @ ..] => <[u8; 4]>::try_from(octets).ok().map(IpAddr::from),
+        [0, 2, 128, _, octets @ ..] => <[u8; 16]>::try_from(octets).ok().map(IpAddr::from),
+        _ => None,
+    }
+}
+
 fn put<const N: usize>(out: &mut Vec<u8>, fields: [u16; N]) {
     out.extend_from_slice(fields.map(u16::to_be_bytes).as_flattened());
 }
@@ -192,3 +208,5 @@ const COOKIE: u16 = 10;
 const KEEPALIVE: u16 = 11;
 const PADDING: u16 = 12;
 const EXTENDED_ERROR: u16 = 15;
+const MAC: u16 = 65_001;
+const DEVICE_ID: u16 = 65_073;

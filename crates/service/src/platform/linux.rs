@@ -12,6 +12,9 @@ use rustix::net::{
 use socket2::Socket;
 
 use super::PortHolder;
+pub(super) use super::netlink::{
+    neighbours, next_neighbour_change, solicit_neighbour, watch_neighbours,
+};
 
 pub(super) fn accept(listener: BorrowedFd<'_>) -> io::Result<(OwnedFd, SocketAddr)> {
     let (socket, peer) = acceptfrom_with(listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?;

@@ -6,10 +6,12 @@
 
 #[cfg(target_os = "linux")]
 mod linux;
+#[cfg(target_os = "linux")]
+mod netlink;
 mod portable;
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 /// A socket that is bound to a port.
@@ -17,6 +19,17 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 pub struct PortHolder {
     /// The name and process id of its program. Only root can see those of another user's.
     pub program: Option<(String, u32)>,
+}
+
+/// What the kernel knows of a machine on one of this machine's links.
+#[derive(Clone, Copy, Debug)]
+pub struct Neighbour {
+    /// Its IP address.
+    pub address: IpAddr,
+    /// `None` while the kernel asks for it, and after that has failed or the entry has gone.
+    pub mac: Option<[u8; 6]>,
+    /// How long ago the entry last changed, in the kernel's ticks.
+    pub age: u32,
 }
 
 /// Calls this system's form of a function.
@@ -52,6 +65,28 @@ pub fn choose_port_on_connect(socket: BorrowedFd<'_>) {
 /// Returns what holds a TCP or UDP port, if something does and the system tells.
 pub fn port_holder(address: SocketAddr) -> Option<PortHolder> {
     for_this_system!(port_holder(address))
+}
+
+/// Returns the kernel's whole table of neighbours. It may wait for a lock in the kernel.
+pub fn neighbours() -> io::Result<Vec<Neighbour>> {
+    for_this_system!(neighbours())
+}
+
+/// Has the kernel look for `address`. If that is on one of its links, the table has an entry for it
+/// when this returns.
+pub fn solicit_neighbour(address: IpAddr) -> io::Result<()> {
+    for_this_system!(solicit_neighbour(address))
+}
+
+/// Returns a socket on which the kernel tells of each change to that table.
+pub fn watch_neighbours() -> io::Result<OwnedFd> {
+    for_this_system!(watch_neighbours())
+}
+
+/// Takes the next change from such a socket, which is `None` if it is about something else. It
+/// fails with `WouldBlock` if there is none. After any other error, changes have been missed.
+pub fn next_neighbour_change(watch: BorrowedFd<'_>) -> io::Result<Option<Neighbour>> {
+    for_this_system!(next_neighbour_change(watch))
 }
 
 /// Returns the bytes of this process that are in physical memory, or zero if that is not known.

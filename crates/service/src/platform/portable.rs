@@ -1,12 +1,12 @@
 //! The forms that need only POSIX.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use socket2::{SockRef, Socket};
 
-use super::PortHolder;
+use super::{Neighbour, PortHolder};
 
 pub(super) fn accept(listener: BorrowedFd<'_>) -> io::Result<(OwnedFd, SocketAddr)> {
     let (socket, peer) = SockRef::from(&listener).accept()?;
@@ -27,6 +27,26 @@ pub(super) fn choose_port_on_connect(_: BorrowedFd<'_>) {}
 
 pub(super) fn port_holder(_: SocketAddr) -> Option<PortHolder> {
     None
+}
+
+pub(super) fn neighbours() -> io::Result<Vec<Neighbour>> {
+    Err(only_on_linux())
+}
+
+pub(super) fn solicit_neighbour(_: IpAddr) -> io::Result<()> {
+    Err(only_on_linux())
+}
+
+pub(super) fn watch_neighbours() -> io::Result<OwnedFd> {
+    Err(only_on_linux())
+}
+
+pub(super) fn next_neighbour_change(_: BorrowedFd<'_>) -> io::Result<Option<Neighbour>> {
+    Err(only_on_linux())
+}
+
+fn only_on_linux() -> io::Error {
+    io::Error::new(io::ErrorKind::Unsupported, "that works only on Linux")
 }
 
 /// POSIX tells only the peak, which would keep a daemon under memory pressure for ever.
