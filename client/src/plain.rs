@@ -252,6 +252,13 @@ impl Source for Fallback {
         Box::pin(self.ask(question))
     }
 
+    fn lookup_with_cd<'a>(
+        &'a self,
+        question: &'a Question,
+    ) -> Option<BoxFuture<'a, Result<Answer, ExtendedError>>> {
+        self.routes.lookup_with_cd(question)
+    }
+
     fn allows_stale(&self) -> bool {
         self.routes.allows_stale()
     }

@@ -7,6 +7,15 @@ pub trait Source: Send + Sync + 'static {
     fn lookup<'a>(&'a self, question: &'a Question)
     -> BoxFuture<'a, Result<Answer, ExtendedError>>;
 
+    /// Asks with CD set, if [`lookup`](Self::lookup) holds that flag back. Otherwise there is no
+    /// point in asking again, and this is `None`.
+    fn lookup_with_cd<'a>(
+        &'a self,
+        _question: &'a Question,
+    ) -> Option<BoxFuture<'a, Result<Answer, ExtendedError>>> {
+        None
+    }
+
     /// Returns whether it can be reached. Any reply to `question` shows that.
     fn probe<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, bool> {
         Box::pin(async { self.lookup(question).await.is_ok() })

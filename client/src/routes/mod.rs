@@ -260,6 +260,13 @@ impl Source for Routes {
         Box::pin(self.ask(question))
     }
 
+    fn lookup_with_cd<'a>(
+        &'a self,
+        question: &'a Question,
+    ) -> Option<BoxFuture<'a, Result<Answer, ExtendedError>>> {
+        Some(Box::pin(self.ask_in_order(question, Instant::now())))
+    }
+
     /// A target could otherwise keep a tagged answer alive by failing its name.
     fn allows_stale(&self) -> bool {
         self.are_all_down()
