@@ -97,6 +97,29 @@ fn a_source_that_takes_all_the_lookups_it_can_leaves_some_for_another() {
 }
 
 #[test]
+fn unproven_sources_together_leave_a_fifth_of_the_lookups_for_proven_ones() {
+    let site = Site::default();
+    let upstream = Fake::resolver();
+    let plain = free_address();
+    let target = site.target(&format!(
+        "dns.listen = '{plain}'\nresolver.forward = '{}'\nlimits.max-memory = '112MiB'",
+        upstream.address
+    ));
+    let mut proven = dns::dot(target.dot, &site.pki.client("dot"));
+    let mut sources = (0..=u16::MAX).map(u16::to_be_bytes);
+    eventually("a refusal", || {
+        let query = dns::query("silent.example", "A").to_vec().unwrap();
+        for [high, low] in sources.by_ref().take(200) {
+            let socket = UdpSocket::bind((std::net::Ipv4Addr::new(127, 1, high, low), 0)).unwrap();
+            socket.send_to(&query, plain).unwrap();
+        }
+        target.metric("shed_total overload_query") > 0.0
+    });
+    assert!(target.status()["load"]["in_flight"].as_u64().unwrap() <= 1024 * 4 / 5 + 2);
+    assert_eq!(proven.ask("light.example"), "NoError 192.0.2.7");
+}
+
+#[test]
 fn a_udp_answer_is_cut_to_1232_bytes_whatever_the_client_offers() {
     let site = Site::default();
     site.write("z.zone", greedy::zone_with_large_answers());

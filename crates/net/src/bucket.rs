@@ -40,9 +40,14 @@ impl Bucket {
 
     /// Takes a token, if there is one.
     pub fn take(&mut self, now: Instant) -> bool {
+        self.take_leaving(0.0, now)
+    }
+
+    /// Takes a token, if that leaves at least `reserve` of them.
+    pub fn take_leaving(&mut self, reserve: f64, now: Instant) -> bool {
         self.tokens = self.tokens_at(now);
         self.filled = now.max(self.filled);
-        if self.tokens < 1.0 {
+        if self.tokens < 1.0 + reserve {
             return false;
         }
         self.tokens -= 1.0;

@@ -9,6 +9,7 @@ mod framing;
 pub mod http3;
 pub mod media;
 mod networks;
+mod requester;
 mod task;
 
 use hyper_util::client::legacy::connect::{Connected, Connection};
@@ -17,6 +18,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub use bucket::Bucket;
 pub use framing::{append, next_frame, split_frames, write_frame};
 pub use networks::{Networks, NotANetwork, is_private, is_public, parse_network};
+pub use requester::Requester;
 pub use task::{within, yield_task};
 
 /// Any two-way stream of bytes.

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
+use oblique_net::Requester;
 use oblique_service::Budget;
 use tokio::time::Instant;
 
@@ -23,6 +24,8 @@ pub(crate) struct Clients {
     pub(crate) sampler: ClientSampler,
     pub(crate) scheduler: Scheduler,
     pub(crate) in_flight: InFlight,
+    /// The part of that which unproven sources hold. One forger can be all of them.
+    unproven_in_flight: InFlight,
     budget: ArcSwap<Budget>,
     sources: Sources,
     pub(super) datagrams: Datagrams,
@@ -39,6 +42,7 @@ struct Inner {
     source: Arc<Source>,
     clients: Arc<Clients>,
     is_exempt: bool,
+    is_unproven: bool,
     /// Whether this is a connection of the client's own, which may be closed to stem a flood.
     is_active_connection: AtomicBool,
     is_flooding: AtomicBool,
@@ -56,6 +60,7 @@ impl Clients {
             sampler: ClientSampler::default(),
             scheduler: Scheduler::new(limits.max_lag),
             in_flight: InFlight::default(),
+            unproven_in_flight: InFlight::default(),
             budget: ArcSwap::from_pointee(limits.budget()),
             sources: Sources::new(),
             datagrams: Datagrams::new(),
@@ -152,6 +157,7 @@ impl Clients {
             source: self.source(key),
             clients: self.clone(),
             is_exempt,
+            is_unproven: key.is_unproven(),
             is_active_connection: AtomicBool::new(false),
             is_flooding: AtomicBool::new(false),
             has_backlog: AtomicBool::new(false),
@@ -163,6 +169,12 @@ impl Client {
     /// Returns the client's address, or what a listed load balancer says that it is.
     pub fn address(&self) -> IpAddr {
         self.0.address
+    }
+
+    /// Returns the client's source, for a service that shares out limits of its own.
+    pub fn requester(&self) -> Requester {
+        let id = self.0.source.id;
+        if self.0.is_unproven { Requester::Unproven(id) } else { Requester::Proven(id) }
     }
 
     /// Waits until the processor has room for a costly query of this client's.
@@ -180,7 +192,9 @@ impl Client {
 
     /// Takes one of the server's `capacity` slots for a query that will wait for another server.
     pub fn acquire_slot(&self, capacity: usize) -> Result<Permit<'_>, Overloaded> {
-        let permit = self.0.clients.in_flight.acquire(&self.0.source.in_flight, capacity);
+        let Inner { clients, source, is_unproven, .. } = &*self.0;
+        let group = is_unproven.then_some(&clients.unproven_in_flight);
+        let permit = clients.in_flight.acquire_in(group, &source.in_flight, capacity);
         permit.inspect_err(|_| self.note_refusal(Refusal::OverloadQuery))
     }
 

@@ -36,6 +36,12 @@ pub(super) enum SourceKey {
     Unknown,
 }
 
+impl SourceKey {
+    pub(super) fn is_unproven(self) -> bool {
+        matches!(self, Self::Unproven(_))
+    }
+}
+
 pub(super) struct Source {
     pub(super) id: u64,
     pub(super) connections: AtomicU32,
@@ -62,8 +68,9 @@ impl Sources {
             shard.sweep(Instant::now());
         }
         let has_room = shard.sources.len() < capacity / SHARDS || shard.sources.contains_key(&hash);
-        // In a full shard, newcomers share one source.
-        let id = if has_room { hash } else { index as u64 };
+        // In a full shard, newcomers share one source, and unproven ones another.
+        let id =
+            if has_room { hash } else { (index + SHARDS * usize::from(key.is_unproven())) as u64 };
         shard.sources.entry(id).or_insert_with(|| Source::new(id).into()).clone()
     }
 
@@ -148,5 +155,7 @@ mod tests {
         let spend = |number: &u32| sources.get(prefix(*number), 256).spend_query(1, now);
         assert_eq!((0..10_000).filter(spend).count(), 256 + 2 * SHARDS);
         assert_eq!(len(&sources), 256 + SHARDS);
+        let forged = SourceKey::Unproven(IpNet::V4(Ipv4Addr::LOCALHOST.into()));
+        assert!(sources.get(forged, 256).spend_query(1, now));
     }
 }

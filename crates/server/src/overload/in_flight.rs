@@ -16,6 +16,7 @@ pub struct InFlight(AtomicUsize);
 pub struct Permit<'a> {
     total: &'a InFlight,
     own: &'a InFlight,
+    group: Option<&'a InFlight>,
 }
 
 impl InFlight {
@@ -24,9 +25,20 @@ impl InFlight {
     /// A user may hold at most four times as many slots as are free. So a lone user gets four
     /// fifths of them, heavy users end up level, and a light one always finds a free slot.
     pub fn acquire<'a>(&'a self, own: &'a Self, capacity: usize) -> Result<Permit<'a>, Overloaded> {
-        let free = capacity.saturating_sub(self.0.fetch_add(1, Relaxed));
+        self.acquire_in(None, own, capacity)
+    }
+
+    /// Does the same for a user that may be one of a `group`, which is bounded as one user is.
+    pub(crate) fn acquire_in<'a>(
+        &'a self,
+        group: Option<&'a Self>,
+        own: &'a Self,
+        capacity: usize,
+    ) -> Result<Permit<'a>, Overloaded> {
+        let kept_from_group = group.map_or(0, |group| group.0.fetch_add(1, Relaxed) / 4);
+        let free = capacity.saturating_sub(self.0.fetch_add(1, Relaxed) + kept_from_group);
         let held = own.0.fetch_add(1, Relaxed);
-        let permit = Permit { total: self, own };
+        let permit = Permit { total: self, own, group };
         if held < 4 * free { Ok(permit) } else { Err(Overloaded) }
     }
 
@@ -40,6 +52,9 @@ impl Drop for Permit<'_> {
     fn drop(&mut self) {
         self.total.0.fetch_sub(1, Relaxed);
         self.own.0.fetch_sub(1, Relaxed);
+        if let Some(group) = self.group {
+            group.0.fetch_sub(1, Relaxed);
+        }
     }
 }
 
