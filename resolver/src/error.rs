@@ -16,6 +16,10 @@ pub enum SetupError {
     Lacks { file: PathBuf, wanted: &'static str },
     #[error("{}: another file has a zone of the same name", .0.display())]
     DuplicateZone(PathBuf),
+    #[error("two policy zones are called {0}, and come from different places")]
+    DuplicatePolicyZone(String),
+    #[error("{0}")]
+    Feed(String),
     #[error("the rule for {0}: its zone has an upstream already")]
     DuplicateRule(Name),
     #[error(transparent)]
@@ -56,6 +60,8 @@ pub enum RootZoneError {
     NoUsableDigest,
     #[error("it does not match its ZONEMD record, so it is incomplete or has been changed")]
     WrongDigest,
+    #[error("its signatures have expired")]
+    Expired,
 }
 
 /// Why an operator's change to a running resolver is refused.
@@ -72,7 +78,11 @@ pub enum ControlError {
     NotListed,
     #[error("another sample of the zones is being taken")]
     AlreadySampling,
+    #[error("there is no such zone; `status` gives their names")]
+    NoSuchZone,
+    #[error("no copy of it is waiting to be accepted")]
+    NothingHeld,
 }
 
-/// How many negative anchors, and how many limits, the operator's commands may add.
+/// How many negative anchors, how many limits and how many blocks the operator's commands may add.
 pub(crate) const MAX_TEMPORARY: usize = 1024;

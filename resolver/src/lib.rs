@@ -9,6 +9,8 @@
 //! 4. `upstreams` asks for the link, from a [`Source`] or by `recursion`.
 //! 5. `dnssec` validates it.
 //!
+//! Beside that path, `feeds` keeps the policy zones and the local root zone current.
+//!
 //! Authoritative servers are reached through the [`Network`] trait, and all waiting uses tokio's
 //! clock, so the tests run on a simulated network in simulated time.
 
@@ -16,6 +18,7 @@ mod cache;
 mod chase;
 mod dnssec;
 mod error;
+mod feeds;
 mod fetch;
 mod lookup;
 mod master_file;
@@ -43,7 +46,7 @@ pub use policy::MissLimit;
 pub use resolver::{CacheHandover, Resolver, ResolverRules, WayOut, ZoneCount};
 pub use settings::{
     BlockReason, CacheSettings, DnssecSettings, PolicyZoneSettings, RecursionSettings, Rule,
-    RuleSettings, RuleUpstream, Settings, WhenDown,
+    RuleSettings, RuleUpstream, Settings, WhenDown, ZoneSource,
 };
 pub use source::{Source, UpstreamStatus};
 pub use upstreams::Forwarder;

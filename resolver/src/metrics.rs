@@ -3,7 +3,8 @@
 use std::sync::LazyLock;
 
 use oblique_service::metrics::{
-    HistogramVec, IntCounter, IntCounterVec, IntGauge, counters, durations, gauge,
+    HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, counters, durations, gauge,
+    gauges,
 };
 
 pub(crate) struct Metrics {
@@ -18,9 +19,18 @@ pub(crate) struct Metrics {
     pub(crate) negative_anchors: IntGauge,
     pub(crate) root_negative_anchor: IntGauge,
     pub(crate) local_root_expiry: IntGauge,
+    pub(crate) policy_zones: PolicyZoneMetrics,
     pub(crate) iterative_queries: IntCounter,
     pub(crate) upstream_queries: IntCounterVec,
     pub(crate) upstream_durations: HistogramVec,
+}
+
+/// Each has the label `zone`, whose value comes from the config.
+pub(crate) struct PolicyZoneMetrics {
+    pub(crate) hits: IntCounterVec,
+    pub(crate) rules: IntGaugeVec,
+    pub(crate) age: IntGaugeVec,
+    pub(crate) failing: IntGaugeVec,
 }
 
 /// Lookups, by what validation made of them.
@@ -73,6 +83,24 @@ pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
             "oblique_local_root_expiry_timestamp_seconds",
             "When the local root zone expires; zero if there is none.",
         ),
+        policy_zones: PolicyZoneMetrics {
+            hits: counters(
+                "oblique_policy_zone_hits_total",
+                "Answers that a policy zone has changed.",
+                &["zone"],
+            ),
+            rules: gauges("oblique_policy_zone_rules", "Rules that are in force.", &["zone"]),
+            age: gauges(
+                "oblique_policy_zone_age_seconds",
+                "The time since its source gave or confirmed the zone.",
+                &["zone"],
+            ),
+            failing: gauges(
+                "oblique_policy_zone_failing",
+                "Whether the last attempt to read or fetch the zone failed.",
+                &["zone"],
+            ),
+        },
         iterative_queries: counter(
             "oblique_iterative_queries_total",
             "Queries sent to authoritative servers.",

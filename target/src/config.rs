@@ -9,8 +9,8 @@ use oblique_daemon::config::ServiceTable;
 use oblique_net::Networks;
 use oblique_resolver::{CacheSettings, DnssecSettings, RecursionSettings, Settings};
 use oblique_server::{Audience, Audiences, Limits, Listener, Listeners, TlsSettings, Transport};
-use oblique_service::Failure;
 use oblique_service::config::{ConfigPath, one_or_many};
+use oblique_service::{Failure, state_dir};
 use oblique_traces::Exporter;
 use oblique_upstream::stamp::Properties;
 use serde::Deserialize;
@@ -91,6 +91,7 @@ impl Config {
             cache: self.cache.clone(),
             dnssec: self.dnssec.with_state("target", self.state_dir.as_deref()),
             recursion: self.recursion.clone(),
+            state_dir: state_dir(self.state_dir.as_deref()).ok(),
             ..self.resolver.clone()
         };
         settings.within(self.limits.budget()).connect()

@@ -107,7 +107,7 @@ fn a_start_removes_unfinished_downloads_and_unused_lists_but_not_a_live_download
     let site = Site::default();
     let name = Arc::new("ads.any.z.test".into());
     let (_host, settings) = list_host(&site, &name);
-    let [target, proxy, mut stub] = chain(&site, &settings);
+    let [_target, _proxy, mut stub] = chain(&site, &settings);
     wait_until_blocked(&site, &stub, "ads.any.z.test");
     let stall = name.lock();
     let drafts = || stored(&site, ".oblique-draft-", "");
@@ -118,11 +118,33 @@ fn a_start_removes_unfinished_downloads_and_unused_lists_but_not_a_live_download
 
     stub.kill();
     drop(stall);
-    site.write("s/list-gone-test.json", r#"{"version": 1, "text": "", "signature": ""}"#);
     site.write("s/names-mine.txt", "the user's own");
-    let _stub = site.stub(&[proxy.address], &[target.address], "state-dir = 's'");
-    let left = [drafts(), stored(&site, "list-", ""), stored(&site, "names-", "")].concat();
+    let config = std::fs::read_to_string(&stub.config).unwrap();
+    std::fs::write(&stub.config, config.replace("block-lists", "#")).unwrap();
+    stub.start_again();
+    let left = [drafts(), stored(&site, "copies-", ""), stored(&site, "names-", "")].concat();
     assert_eq!(left, ["s/names-mine.txt"]);
+}
+
+#[test]
+fn stubs_that_share_a_state_folder_keep_each_others_lists() {
+    let site = Site::default();
+    let (host, settings) = list_host(&site, &Arc::new("ads.any.z.test".into()));
+    let [target, proxy, mut first] = chain(&site, &settings);
+    wait_until_blocked(&site, &first, "ads.any.z.test");
+    first.kill();
+    drop(host);
+    let stub = |settings: &str| {
+        site.stub(&[proxy.address], &[target.address], &format!("state-dir = 's'\n{settings}"))
+    };
+    let _without_the_list = stub("");
+    assert!(stub(&settings).reload("block-lists = []"));
+    eventually("the list to be given up", || stored(&site, "copies-", "").len() == 1);
+
+    first.start_again();
+    assert_has!(ask(first.address, "ads.any.z.test"), "NoError 0.0.0.0 blocked");
+    assert!(first.reload("block-lists = []"));
+    eventually("its last user to remove it", || stored(&site, "names-", "").is_empty());
 }
 
 #[test]

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use arc_swap::{ArcSwap, Guard};
-use aws_lc_rs::digest::{SHA256, digest};
 use oblique_blocklist::{List, ListBuilder, Purpose};
+use oblique_download::{Ending, Shape, short_hash};
 use oblique_service::{Context, Failure, LineError, Lines, printable, state_dir};
 use parking_lot::Mutex;
 
@@ -35,17 +35,13 @@ pub(crate) struct Contents {
     /// When its file was written. It is `None` if there is no file yet.
     pub(crate) modified: Option<SystemTime>,
     pub(super) is_html: bool,
-    pub(super) ending: Ending,
+    ending: Ending,
 }
 
-/// How a list's last line ends. Many lists lack a last newline, so that alone proves nothing.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Ending {
-    #[default]
-    Newline,
-    Bare,
-    /// It looks cut off. A line that is cut to `com` would block a whole top-level domain.
-    Fragment,
+impl Contents {
+    pub(super) fn shape(&self) -> Shape {
+        Shape { rules: self.rules.len(), ending: self.ending }
+    }
 }
 
 /// Where a list was named.
@@ -77,12 +73,12 @@ impl LoadedList {
         let path = match &source {
             ListSource::Own(path) | ListSource::Downloaded(path) => path.clone(),
             ListSource::Url(url) => {
-                let hash = digest(&SHA256, format!("{purpose:?} {url}").as_bytes());
+                let hash = short_hash(&format!("{purpose:?} {url}"));
                 let kind = match origin {
                     Origin::Config => "names",
                     Origin::Command => "added",
                 };
-                let file = format!("{kind}-{}.txt", hex::encode(&hash.as_ref()[..8]));
+                let file = format!("{kind}-{hash}.txt");
                 state_dir(config.state_dir.as_deref())?.join(file)
             }
         };

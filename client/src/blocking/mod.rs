@@ -4,7 +4,6 @@
 //! [`LoadedList`]s of one config, and a [`Subscription`] keeps a downloaded one fresh.
 
 mod added;
-mod download;
 mod list;
 mod overrides;
 mod room;
@@ -22,7 +21,6 @@ use smallvec::SmallVec;
 
 use crate::config::{Config, ListSource};
 pub(crate) use added::Watched;
-pub(crate) use download::HostResolver;
 pub(crate) use list::LoadedList;
 use list::{Contents, Origin, Rank};
 pub(crate) use overrides::Scope;

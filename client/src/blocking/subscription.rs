@@ -7,15 +7,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
+use oblique_download::{
+    DownloadError, Downloaded, Downloader, Flaw, HostResolver, Route, Shape, Validators,
+};
 use oblique_service::files::{self, Draft, FormatError, Stored};
 use oblique_service::{FileError, LineError, unix_time};
 use oblique_upstream::{Error, ServerUrl, TlsOptions};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::download::{DownloadError, Downloaded, Downloader, HostResolver, Validators};
-use super::list::{Contents, Ending, LoadedList};
+use super::list::{Contents, LoadedList};
 use crate::config::ListSource;
 use crate::skipped_lines::SkippedLines;
 
@@ -47,14 +49,10 @@ enum RefreshError {
     Io(#[from] io::Error),
     #[error(transparent)]
     Line(#[from] LineError),
-    #[error("the download is an HTML page")]
-    Html,
-    #[error("the download holds no rules")]
-    Empty,
-    #[error("the download seems to be cut off in the middle of a line")]
-    CutOff,
-    #[error("the download has {new} rules, down from {old}; if that is right, delete {}", copy.display())]
-    Shrunk { old: usize, new: usize, copy: PathBuf },
+    #[error("the download {0}")]
+    Flawed(Flaw),
+    #[error("the download {flaw}; if that is right, delete {}", copy.display())]
+    Shrunk { flaw: Flaw, copy: PathBuf },
 }
 
 impl Subscription {
@@ -64,12 +62,15 @@ impl Subscription {
         Some(Self { list: list.clone(), url: url.clone(), tls: tls.clone() })
     }
 
-    /// Returns whether `path` is the copy, or the record, of a list that is none of `lists`.
-    pub(crate) fn is_unused_copy(path: &Path, lists: &[Arc<LoadedList>]) -> bool {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let parts = name.strip_prefix("names-").and_then(|rest| rest.split_once('.'));
-        matches!(parts, Some((hash, "txt" | "json")) if hash.len() == 16 && hex::decode(hash).is_ok())
-            && !lists.iter().any(|list| list.path == path.with_extension("txt"))
+    /// Returns the copy and the record of each of `lists` that is downloaded.
+    pub(crate) fn files(lists: &[Arc<LoadedList>]) -> impl Iterator<Item = PathBuf> {
+        let downloaded = lists.iter().filter(|list| matches!(list.source, ListSource::Url(_)));
+        downloaded.flat_map(|list| [list.path.clone(), list.path.with_extension("json")])
+    }
+
+    /// Returns whether `path` is such a file, in a format that this release knows.
+    pub(crate) fn is_known_file(path: &Path) -> bool {
+        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"names-"))
             && load_record(path).is_ok()
     }
 
@@ -157,9 +158,8 @@ impl Subscription {
         file: &File,
     ) -> Result<Downloaded, DownloadError> {
         let mut file = tokio::fs::File::from_std(file.try_clone()?);
-        let downloader = Downloader { resolver, tls: &self.tls };
-        let downloading = downloader.download(&self.url, known, &mut file);
-        timeout(DOWNLOAD_TIMEOUT, downloading).await.unwrap_or(Err(Error::Timeout.into()))
+        let downloader = Downloader { route: Route::Own(resolver), tls: &self.tls };
+        downloader.download(&self.url, known, &mut file).await
     }
 
     /// Returns the record of the contents that are in force. If there is none, it returns an empty
@@ -209,28 +209,21 @@ fn install(list: &LoadedList, download: Draft) -> Result<Option<SystemTime>, Ref
 fn judge(list: &LoadedList, download: &Path) -> Result<Contents, RefreshError> {
     let contents = list.read(download, &mut SkippedLines::new(String::new(), false))?;
     if contents.is_html {
-        return Err(RefreshError::Html);
+        return Err(RefreshError::Flawed(Flaw::Html));
     }
-    let new = contents.rules.len();
-    if new == 0 {
-        return Err(RefreshError::Empty);
+    if contents.rules.is_empty() {
+        return Err(RefreshError::Flawed(Flaw::Empty));
     }
-
-    let current = list.contents();
-    let old = if list.path.exists() { current.rules.len() } else { 0 };
-    let has_lost_newline = contents.ending == Ending::Bare && current.ending == Ending::Newline;
-    if contents.ending == Ending::Fragment || has_lost_newline && new < old {
-        return Err(RefreshError::CutOff);
+    let old = if list.path.exists() { list.contents().shape() } else { Shape::default() };
+    match contents.shape().may_replace(old) {
+        Ok(()) => Ok(contents),
+        Err(flaw @ Flaw::Shrunk { .. }) => {
+            Err(RefreshError::Shrunk { flaw, copy: list.path.clone() })
+        }
+        Err(flaw) => Err(RefreshError::Flawed(flaw)),
     }
-    if old >= MIN_RULES_TO_SHRINK && new < old / 2 {
-        return Err(RefreshError::Shrunk { old, new, copy: list.path.clone() });
-    }
-    Ok(contents)
 }
 
-/// A list of a few names may well lose most of them.
-const MIN_RULES_TO_SHRINK: usize = 20;
-const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(600);
 const CLOCK_CHECK: Duration = Duration::from_secs(60);
 const MIN_RETRY: Duration = Duration::from_secs(1);
 const MAX_OFFLINE_RETRY: Duration = Duration::from_secs(60);

@@ -77,12 +77,14 @@ pub(crate) async fn refresh(config: &Config) -> Result<bool, Failure> {
     }
 }
 
-/// Returns whether `path` is the copy of a list that `config` does not name.
-pub(crate) fn is_unused_copy(path: &Path, config: &Config) -> bool {
-    let is_at_path = |table| ServerList::new(table, config).is_ok_and(|list| list.path == path);
+/// Returns where the lists of `config` are stored.
+pub(crate) fn copies(config: &Config) -> impl Iterator<Item = PathBuf> {
+    config.list.iter().filter_map(|table| Some(ServerList::new(table, config).ok()?.path))
+}
+
+/// Returns whether `path` is the copy of a list, in a format that this release knows.
+pub(crate) fn is_known_copy(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"list-"))
-        && path.extension().is_some_and(|extension| extension == "json")
-        && !config.list.iter().any(is_at_path)
         && files::load_existing::<SignedList>(path).is_ok()
 }
 

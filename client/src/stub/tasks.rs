@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use oblique_download::{HostResolver, keep_only};
 use oblique_resolver::{Flush, Source};
 use oblique_service::{Failure, Span, Throttle, printable, state_dir, unix_time};
 use oblique_upstream::{Dialer, Error, TlsOptions};
@@ -13,7 +14,7 @@ use oblique_wire::{Answer, Name, Question, Rcode, RecordType};
 use tokio::time::sleep;
 
 use super::Stub;
-use crate::blocking::{HostResolver, LoadedList, OverrideRules, Subscription, Watched};
+use crate::blocking::{LoadedList, OverrideRules, Subscription, Watched};
 use crate::live::Live;
 use crate::routes::server_lists;
 use crate::rules::watch_interface;
@@ -34,21 +35,23 @@ impl Stub {
         if !keeps_queries {
             self.activity.forget_recent();
         }
-        tokio::spawn(async move { old.tasks.drain(Duration::ZERO).await });
+        let stub = self.clone();
+        tokio::spawn(async move {
+            old.tasks.drain(Duration::ZERO).await;
+            tokio::task::spawn_blocking(move || stub.remove_unused_lists());
+        });
         Ok(())
     }
 
-    /// Removes the stored copies of lists that the config no longer names.
+    /// Removes the stored copies of lists that the config no longer names. It blocks.
     pub(crate) fn remove_unused_lists(&self) {
         let live = self.live();
         let Ok(folder) = state_dir(live.config.state_dir.as_deref()) else { return };
-        for path in folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
-            let is_unused = Subscription::is_unused_copy(&path, live.blocking.lists())
-                || server_lists::is_unused_copy(&path, &live.config);
-            if is_unused && std::fs::remove_file(&path).is_ok() {
-                tracing::info!(file = %path.display(), "removed a list that is no longer used");
-            }
-        }
+        let block_lists = Subscription::files(live.blocking.lists());
+        let in_use: Vec<_> = block_lists.chain(server_lists::copies(&live.config)).collect();
+        keep_only(&folder, "client", &in_use, |path| {
+            Subscription::is_known_file(path) || server_lists::is_known_copy(path)
+        });
     }
 
     /// Opens the portal, unless a route works and there is no need. Says whether it did.

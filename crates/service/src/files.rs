@@ -60,6 +60,15 @@ pub fn read(path: &Path) -> Result<Option<Zeroizing<Vec<u8>>>, FileError> {
     }
 }
 
+/// Reads a text file that holds a secret, and leaves no copy of it behind.
+pub fn read_secret_text(path: &Path) -> Result<Zeroizing<String>, FileError> {
+    let bytes = Zeroizing::new(fs::read(path).map_err(FileError::at(path))?);
+    // A buffer that grew would leave its old contents behind, and a bad byte becomes three.
+    let mut text = Zeroizing::new(String::with_capacity(3 * bytes.len() + 32));
+    decoded(&bytes[..]).read_to_string(&mut text).map_err(FileError::at(path))?;
+    Ok(text)
+}
+
 /// Replaces a file with one of mode 0600, and makes its folder if need be.
 pub fn write_secret(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), FileError> {
     write_state(path, contents.as_ref(), SECRET)

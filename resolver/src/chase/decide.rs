@@ -8,7 +8,7 @@ use oblique_wire::{Answer, Name, Question};
 use super::chain::Chain;
 use super::view::{Action, Place, Ruling, View};
 use crate::fetch::Fetcher;
-use crate::policy::{Citation, Dns64, PolicyZones, RebindingFilter, Verdict};
+use crate::policy::{Citation, Dns64, PolicySet, PolicyZones, RebindingFilter, Verdict};
 use crate::records::Link;
 use crate::source::Source;
 use crate::zones::Zones;
@@ -16,6 +16,8 @@ use crate::zones::Zones;
 /// All that a resolver decides links by.
 #[derive(Clone)]
 pub(crate) struct Engine {
+    /// Every policy zone, of which `policy` has those that apply.
+    pub(crate) policy_set: Arc<PolicySet>,
     pub(crate) policy: Arc<PolicyZones>,
     pub(crate) dns64: Option<Dns64>,
     pub(crate) zones: Arc<Zones>,

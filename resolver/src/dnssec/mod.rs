@@ -24,4 +24,4 @@ pub(crate) use rule_zones::RuleZones;
 pub(crate) use sentinel::check_sentinel;
 pub(crate) use trust::SavedTrust;
 pub(crate) use validator::{Security, Validator};
-pub(crate) use zonemd::load_root_zone;
+pub(crate) use zonemd::{check_fetched_root_zone, load_root_zone};

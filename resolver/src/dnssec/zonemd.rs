@@ -30,14 +30,24 @@ pub(crate) fn load_root_zone(
     let modified = file.metadata().and_then(|metadata| metadata.modified()).ok();
     let modified = modified.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     let fetched = modified.map_or(now, |since_epoch| since_epoch.as_secs().min(now));
-    check(&records, anchors, fetched, now)
+    check(&records, anchors, Some(fetched), now)
         .map_err(|cause| SetupError::RootZone { file: file.to_owned(), cause })
+}
+
+/// The caller follows the SOA's timers. An expired copy is refused, since it has not been verified.
+pub(crate) fn check_fetched_root_zone(
+    records: &[Record],
+    anchors: &Anchors,
+    now: u64,
+) -> Result<LocalRoot, RootZoneError> {
+    let root = check(records, anchors, None, now)?;
+    if root.expiry > now { Ok(root) } else { Err(RootZoneError::Expired) }
 }
 
 fn check(
     records: &[Record],
     anchors: &Anchors,
-    fetched: u64,
+    fetched: Option<u64>,
     now: u64,
 ) -> Result<LocalRoot, RootZoneError> {
     let sets = group(records);
@@ -46,7 +56,8 @@ fn check(
     let signatures = sets.values().flat_map(Rrsig::all_of);
     let signature_expiries =
         signatures.map(|rrsig| now.saturating_add_signed(rrsig.expires_in(now)));
-    let expiry = signature_expiries.fold(fetched + u64::from(expire), u64::min);
+    let soa_expiry = fetched.map_or(u64::MAX, |fetched| fetched + u64::from(expire));
+    let expiry = signature_expiries.fold(soa_expiry, u64::min);
     if expiry <= now {
         return Ok(LocalRoot::new(serial, expiry, Sets::new()));
     }

@@ -55,6 +55,8 @@ pub(crate) enum Fault {
     Includes,
     #[error("{0}")]
     Include(String),
+    #[error("a download may not $INCLUDE this machine's files")]
+    IncludeInDownload,
     #[error("`{0}` is outside the zone")]
     Outside(Name),
     #[error("`{0}` has a CNAME and other data")]

@@ -7,6 +7,7 @@ mod data;
 mod entries;
 mod error;
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -19,6 +20,7 @@ use error::MAX_INCLUDES;
 pub use error::MasterFileError;
 
 /// One record of a master file.
+#[derive(Clone)]
 pub(crate) struct Record {
     pub(crate) owner: Name,
     pub(crate) rtype: RecordType,
@@ -32,6 +34,12 @@ pub(crate) struct Record {
 pub(crate) struct Place<'a> {
     pub(crate) file: &'a Path,
     pub(crate) line: usize,
+}
+
+impl fmt::Display for Place<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file.display(), self.line)
+    }
 }
 
 /// What a relative name means before the file has given an `$ORIGIN` or a SOA record.
@@ -62,13 +70,22 @@ pub(crate) fn parse(
     without_origin: WithoutOrigin,
     take: &mut dyn FnMut(Record, Place<'_>) -> Result<(), Fault>,
 ) -> Result<(), MasterFileError> {
-    let mut reader =
-        Reader { without_origin, origin: None, default_ttl: None, last: None, includes: 0 };
-    reader.read(text, file, take)
+    Reader::new(without_origin).read(text, file, take)
+}
+
+/// The same for a stranger's text, which errors call `name`.
+pub(crate) fn parse_download(
+    text: &str,
+    name: &str,
+    take: &mut dyn FnMut(Record, Place<'_>) -> Result<(), Fault>,
+) -> Result<(), MasterFileError> {
+    let mut reader = Reader { may_include: false, ..Reader::new(WithoutOrigin::UseRoot) };
+    reader.read(text, Path::new(name), take)
 }
 
 struct Reader {
     without_origin: WithoutOrigin,
+    may_include: bool,
     origin: Option<Name>,
     default_ttl: Option<u32>,
     /// The owner and TTL of the last record, which the next may leave out.
@@ -83,6 +100,11 @@ struct Include {
 }
 
 impl Reader {
+    fn new(without_origin: WithoutOrigin) -> Self {
+        let (origin, default_ttl, last) = (None, None, None);
+        Self { without_origin, may_include: true, origin, default_ttl, last, includes: 0 }
+    }
+
     fn read(
         &mut self,
         text: &str,
@@ -127,6 +149,9 @@ impl Reader {
         path: &str,
         origin: Option<Name>,
     ) -> Result<Include, Fault> {
+        if !self.may_include {
+            return Err(Fault::IncludeInDownload);
+        }
         self.includes += 1;
         if self.includes > MAX_INCLUDES {
             return Err(Fault::Includes);

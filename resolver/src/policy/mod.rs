@@ -9,4 +9,4 @@ pub(crate) use dns64::Dns64;
 pub use miss_limits::MissLimit;
 pub(crate) use miss_limits::MissLimits;
 pub(crate) use rebinding::RebindingFilter;
-pub(crate) use rpz::{Citation, PolicyZones, Verdict};
+pub(crate) use rpz::{Citation, PolicySet, PolicyZones, Verdict};

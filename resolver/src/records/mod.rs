@@ -11,7 +11,7 @@ mod writer;
 pub(crate) use addresses::addresses_of;
 pub(crate) use known::{KnownLink, MAX_ALIASES, Status};
 pub(crate) use link::{Found, Link, Origin, reusable_seconds};
-pub(crate) use reply::Reply;
+pub(crate) use reply::{Reply, decompress_data};
 pub(crate) use rrset::{RrSet, canonical_data};
 pub(crate) use rrsig::Rrsig;
 pub(crate) use writer::AnswerWriter;

@@ -152,7 +152,7 @@ fn type_covered(message: &[u8], rrsig: &Record) -> Result<RecordType, Error> {
     Ok(RecordType(u16::from_be_bytes(*field)))
 }
 
-fn decompress_data(message: &[u8], record: &Record) -> Result<Vec<u8>, Error> {
+pub(crate) fn decompress_data(message: &[u8], record: &Record) -> Result<Vec<u8>, Error> {
     let raw = &message[record.data.clone()];
     let Some(names) = EmbeddedNames::of(record.rtype, raw) else {
         let is_address = matches!(record.rtype, RecordType::A | RecordType::AAAA);

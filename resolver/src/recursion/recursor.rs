@@ -12,6 +12,7 @@ use super::failures::FailureCache;
 use super::health::Health;
 use super::local_root::LocalRoot;
 use crate::cache::{Expiring, Flush};
+use crate::feeds::RootZone;
 use crate::lookup::Context;
 use crate::network::Network;
 use crate::records::Link;
@@ -22,7 +23,7 @@ pub(crate) struct Recursor {
     pub(super) settings: RecursionSettings,
     pub(crate) network: Arc<dyn Network>,
     pub(super) root_hints: Arc<Delegation>,
-    pub(crate) local_root: Option<Arc<LocalRoot>>,
+    pub(crate) local_root: Option<RootZone>,
     pub(super) priming: Mutex<Priming>,
     /// Zones whose servers the operator has named.
     stub_zones: HashMap<Name, Arc<Delegation>>,
@@ -62,7 +63,7 @@ impl Recursor {
     pub(crate) fn new(
         settings: RecursionSettings,
         root_servers: Vec<SocketAddr>,
-        local_root: Option<Arc<LocalRoot>>,
+        local_root: Option<RootZone>,
         stub_zones: &[(Name, Vec<SocketAddr>)],
         network: Arc<dyn Network>,
         max_bytes: u64,
@@ -125,8 +126,8 @@ impl Recursor {
     }
 
     /// The local copy of the root zone, unless it has expired or a rule names the root's servers.
-    pub(super) fn usable_local_root(&self) -> Option<&LocalRoot> {
-        let local_root = self.local_root.as_deref()?;
+    pub(super) fn usable_local_root(&self) -> Option<Arc<LocalRoot>> {
+        let local_root = self.local_root.as_ref()?.current()?;
         let is_overridden = self.stub_zones.contains_key(&Name::root());
         (!is_overridden && local_root.is_usable(self.network.unix_time())).then_some(local_root)
     }

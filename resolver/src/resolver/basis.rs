@@ -67,7 +67,7 @@ impl Basis {
             by_zone: upstream_settings(settings, engine)
                 .chain(other_settings(settings, engine))
                 .collect(),
-            policy_zones: engine.policy.fingerprint(),
+            policy_zones: rand::random(),
             dns64: settings.dns64,
             private_zones: engine.rebinding.as_ref().map(|filter| filter.private_zones.clone()),
             ttl_bounds: TtlBounds {

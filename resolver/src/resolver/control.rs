@@ -23,6 +23,7 @@ use crate::policy::MissLimit;
 pub struct ResolverRules {
     negative_anchors: Vec<Rule<Name>>,
     limits: Vec<Rule<Name, u32>>,
+    blocks: Vec<Rule<Name>>,
 }
 
 impl Resolver {
@@ -99,6 +100,27 @@ impl Resolver {
         self.0.engine.fetcher.limits.list()
     }
 
+    /// Denies `zone` and all names below it, with effect at once, until [`Self::unblock`].
+    pub fn block(&self, zone: &Name) -> Result<(), ControlError> {
+        self.0.engine.policy_set.block([Rule { key: zone.clone(), value: (), end: None }])?;
+        tracing::info!(%zone, "the operator has blocked a name");
+        Ok(())
+    }
+
+    /// Takes such a block back, and returns whether there was one.
+    pub fn unblock(&self, zone: &Name) -> bool {
+        let was_blocked = self.0.engine.policy_set.unblock(zone);
+        if was_blocked {
+            tracing::info!(%zone, "the operator has unblocked a name");
+        }
+        was_blocked
+    }
+
+    /// The names that [`Self::block`] has blocked, in no order.
+    pub fn blocked(&self) -> Vec<Name> {
+        self.0.engine.policy_set.blocks().into_iter().map(|rule| rule.key).collect()
+    }
+
     /// Counts the questions of the next `duration` by zone, busiest first, and keeps nothing.
     pub async fn sample_zones(&self, duration: Duration) -> Result<Vec<ZoneCount>, ControlError> {
         self.0.sampler.sample(duration).await
@@ -109,12 +131,14 @@ impl Resolver {
         ResolverRules {
             negative_anchors: self.anchors().temporary.list(),
             limits: self.0.engine.fetcher.limits.rules(),
+            blocks: self.0.engine.policy_set.blocks(),
         }
     }
 
     /// Takes up another resolver's rules. A negative anchor that has ended meanwhile flushes its
     /// zone, since that resolver's cache may have come too.
     pub fn restore_rules(&self, rules: ResolverRules) -> Result<(), ControlError> {
+        self.0.engine.policy_set.block(rules.blocks)?;
         rules.negative_anchors.into_iter().try_for_each(|rule| self.start_negative_anchor(rule))?;
         rules.limits.into_iter().try_for_each(|rule| self.0.engine.fetcher.limits.add(rule))
     }

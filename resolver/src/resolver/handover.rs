@@ -34,6 +34,7 @@ impl Resolver {
     /// settings makes wrong is left out. Call it before this resolver is cloned or used.
     pub fn inherit(&mut self, old: &Self) {
         old.0.retire();
+        self.inherit_zones(old);
         if let Some(inner) = Arc::get_mut(&mut self.0) {
             let change = Change::new(&old.0.basis, &inner.basis, &inner.engine);
             let is_wrong = |question: &Question, answer: &Answer, lifetime| {

@@ -5,6 +5,7 @@
 
 mod basis;
 mod control;
+mod feeds;
 mod front;
 mod handover;
 mod setup;

@@ -7,10 +7,11 @@ use oblique_wire::{Name, Question, RecordType};
 
 use crate::cache::{AnswerCache, LinkCache};
 use crate::chase::Engine;
-use crate::dnssec::{Anchors, RuleZones, Validator, load_root_zone};
+use crate::dnssec::{Anchors, RuleZones, Validator};
 use crate::error::{SetupError, Wildcard};
+use crate::feeds::RootZone;
 use crate::fetch::{Fetcher, InFlight};
-use crate::policy::{Dns64, MissLimits, PolicyZones, RebindingFilter};
+use crate::policy::{Dns64, MissLimits, PolicySet, RebindingFilter};
 use crate::recursion::{Recursor, root_servers};
 use crate::settings::{RuleUpstream, Settings};
 use crate::upstreams::Upstreams;
@@ -33,12 +34,14 @@ pub(super) fn engine(settings: &Settings) -> Result<Engine, SetupError> {
         Some(_) => zones::always_local()?,
         None => zones::never_recursed(&settings.recurse_special)?,
     };
+    let policy_set = Arc::new(PolicySet::load(settings)?);
     Ok(Engine {
         zones: Arc::new(local_zones(settings)?),
         fetcher: Arc::new(fetcher(settings, &special)?),
         special: Arc::new(special),
         rebinding: rebinding_filter(settings).map(Arc::new),
-        policy: Arc::new(PolicyZones::load(&settings.policy_zones)?),
+        policy: Arc::new(policy_set.select(&settings.policy_zones)),
+        policy_set,
         dns64: settings.dns64.map(Dns64::new),
         root_key_sentinel: settings.dnssec.root_key_sentinel,
     })
@@ -61,10 +64,10 @@ fn fetcher(settings: &Settings, special: &Zones) -> Result<Fetcher, SetupError> 
         let is_special = special.link(&Question::new(rule.zone.clone(), RecordType::SOA)).is_some();
         rule_zones.add(rule.zone.clone(), rule.validate.or(is_special.then_some(false)));
     }
-    let anchors = Anchors::load(&settings.dnssec, rule_zones)?;
+    let anchors = Arc::new(Anchors::load(&settings.dnssec, rule_zones)?);
     let upstreams = Arc::new(upstreams(settings, &anchors)?);
     let validator = Validator::new(
-        Arc::new(anchors),
+        anchors,
         upstreams.clone(),
         settings.network.clone(),
         settings.dnssec.aggressive_nsec,
@@ -80,7 +83,7 @@ fn fetcher(settings: &Settings, special: &Zones) -> Result<Fetcher, SetupError> 
     })
 }
 
-fn upstreams(settings: &Settings, anchors: &Anchors) -> Result<Upstreams, SetupError> {
+fn upstreams(settings: &Settings, anchors: &Arc<Anchors>) -> Result<Upstreams, SetupError> {
     if !settings.recursion.ipv4 && !settings.recursion.ipv6 {
         return Err(SetupError::NoAddressFamily);
     }
@@ -101,12 +104,11 @@ fn upstreams(settings: &Settings, anchors: &Anchors) -> Result<Upstreams, SetupE
             return Err(SetupError::DuplicateRule(rule.zone.clone()));
         }
     }
-    let load_local_root =
-        |file| load_root_zone(file, anchors, settings.network.unix_time()).map(Arc::new);
+    let load_local_root = |source| RootZone::load(source, settings, anchors);
     let recursor = Recursor::new(
         settings.recursion.clone(),
         root_servers(settings.recursion.root_hints.as_deref())?,
-        settings.recursion.root_zone.as_deref().map(load_local_root).transpose()?,
+        settings.recursion.root_zone.as_ref().map(load_local_root).transpose()?,
         &stub_zones,
         settings.network.clone(),
         eighth_of_cache(settings),

@@ -1,6 +1,6 @@
 //! The resolver's part of a daemon's status.
 
-use oblique_service::{Status, format_time};
+use oblique_service::Status;
 use oblique_wire::Name;
 use serde::Serialize;
 
@@ -22,7 +22,7 @@ impl Resolver {
         self.report_cache(status);
         self.report_validation(status);
         self.report_local_root(status);
-        self.0.engine.policy.report(status);
+        self.0.engine.policy_set.report(status);
         let limited = self.miss_limits().len();
         if limited > 0 {
             status.set(
@@ -109,18 +109,9 @@ impl Resolver {
 
     fn report_local_root(&self, status: &mut Status) {
         let recursor = &self.0.engine.fetcher.upstreams.recursor;
-        METRICS
-            .local_root_expiry
-            .set(recursor.local_root.as_ref().map_or(0, |root| root.expiry as i64));
-        let Some(root) = &recursor.local_root else { return };
-        let text = format!("serial {}, until {}", root.serial, format_time(root.expiry));
-        status.set(
-            "local_root",
-            text,
-            LocalRootEntry { serial: root.serial, expires: root.expiry },
-        );
-        if !root.is_usable(recursor.network.unix_time()) {
-            status.warn("the local root zone has expired, so the root's servers are asked; fetch it again and reload");
+        match &recursor.local_root {
+            Some(root) => root.report(status, recursor.network.unix_time()),
+            None => METRICS.local_root_expiry.set(0),
         }
     }
 }
@@ -144,12 +135,6 @@ enum UpstreamEntry<'a> {
 struct DnssecEntry {
     validating: bool,
     negative_anchors: usize,
-}
-
-#[derive(Serialize)]
-struct LocalRootEntry {
-    serial: u32,
-    expires: u64,
 }
 
 fn counted(count: usize, noun: &str) -> String {

@@ -20,8 +20,8 @@ use crate::nat64_prefix::Nat64Prefix;
 use crate::network::{Internet, Network};
 use crate::source::Source;
 use crate::upstreams::Forwarder;
-use policy_zones::policy_zones;
-pub use policy_zones::{BlockReason, PolicyZoneSettings};
+pub use policy_zones::{BlockReason, PolicyZoneSettings, ZoneSource};
+use policy_zones::{policy_zones, root_zone};
 pub use rules::{Rule, RuleSettings, RuleUpstream, WhenDown};
 
 /// Everything that decides how a resolver works.
@@ -62,6 +62,12 @@ pub struct Settings {
     /// Response policy zones, in order of precedence.
     #[serde(deserialize_with = "policy_zones")]
     pub policy_zones: Vec<PolicyZoneSettings>,
+    /// Whether the resolver is made even though such a zone cannot be read.
+    #[serde(skip)]
+    pub zones_fail_alone: bool,
+    /// Where the last good copies of zones are kept. With `None`, they last as long as the process.
+    #[serde(skip)]
+    pub state_dir: Option<PathBuf>,
     /// The NAT64 prefix in which IPv6 addresses are made up for names that have none (RFC 6147).
     pub dns64: Option<Nat64Prefix>,
     /// How answers are kept.
@@ -91,6 +97,11 @@ impl Settings {
         self.max_lookups = budget.lookups();
         self.recursion.spare_sockets = budget.spare_sockets();
         self
+    }
+
+    /// Every mention of a policy zone.
+    pub(crate) fn all_policy_zones(&self) -> impl Iterator<Item = &PolicyZoneSettings> {
+        self.policy_zones.iter()
     }
 
     /// Makes the ways to the servers that the table names.
@@ -125,6 +136,8 @@ impl Default for Settings {
             filter_rebinding: false,
             private_zones: Vec::new(),
             policy_zones: Vec::new(),
+            zones_fail_alone: false,
+            state_dir: None,
             dns64: None,
             cache: CacheSettings::default(),
             dnssec: DnssecSettings::default(),
@@ -239,8 +252,8 @@ pub struct RecursionSettings {
     #[serde(deserialize_with = "path")]
     pub root_hints: Option<PathBuf>,
     /// A copy of the root zone, which is asked in place of the root's servers (RFC 8806).
-    #[serde(deserialize_with = "path")]
-    pub root_zone: Option<PathBuf>,
+    #[serde(deserialize_with = "root_zone")]
+    pub root_zone: Option<ZoneSource>,
     /// Whether each zone sees only as much of a name as it needs (RFC 9156).
     pub minimise_names: bool,
     /// Whether the letters of a name are sent in random case, which a forger would have to guess.

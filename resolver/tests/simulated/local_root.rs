@@ -46,7 +46,7 @@ fn with_root(world: &World, root: &[Rr]) -> Result<Resolver, SetupError> {
         .set_modified(UNIX_EPOCH + Duration::from_secs(EPOCH))
         .unwrap();
     let mut settings = world.settings();
-    settings.recursion.root_zone = Some(file);
+    settings.recursion.root_zone = Some(file.into());
     Resolver::new(settings)
 }
 

@@ -30,9 +30,10 @@ pub(crate) fn try_with_files(world: &World, texts: &[&str]) -> Result<Resolver, 
     let mut settings = world.settings();
     for (index, text) in texts.iter().enumerate() {
         let reason = if index == 0 { BlockReason::Blocked } else { BlockReason::Censored };
-        settings
-            .policy_zones
-            .push(PolicyZoneSettings { file: world.write(&format!("{index}.rpz"), text), reason });
+        settings.policy_zones.push(PolicyZoneSettings {
+            source: world.write(&format!("{index}.rpz"), text).into(),
+            reason,
+        });
     }
     Resolver::new(settings)
 }
@@ -118,8 +119,10 @@ async fn an_earlier_zone_wins_and_local_zones_are_subject_to_policy() {
     let resolver = world.resolver_with(|settings| {
         settings.zones =
             vec![world.write("local", "bad.com. SOA a. b. 1 2 3 4 5\n* A 10.0.0.1\nto CNAME www")];
-        settings.policy_zones =
-            vec![PolicyZoneSettings { file: world.path("1.rpz"), reason: BlockReason::Censored }];
+        settings.policy_zones = vec![PolicyZoneSettings {
+            source: world.path("1.rpz").into(),
+            reason: BlockReason::Censored,
+        }];
     });
     assert_like!(ask(&resolver, "to.bad.com A").await, "NXDOMAIN CNAME [16 *]");
     assert_eq!(ask(&resolver, "other.bad.com A").await, "NOERROR 10.0.0.1");
@@ -200,7 +203,8 @@ async fn dns64_serves_a_name_whose_server_ignores_aaaa_and_respects_policy() {
     let file = world.write("0.rpz", &format!("{HEAD}32.6.6.6.11.rpz-ip CNAME ."));
     let resolver = world.resolver_with(|settings| {
         settings.dns64 = "64:ff9b::/96".parse().ok();
-        settings.policy_zones = vec![PolicyZoneSettings { file, reason: BlockReason::Blocked }];
+        settings.policy_zones =
+            vec![PolicyZoneSettings { source: file.into(), reason: BlockReason::Blocked }];
     });
     assert_eq!(ask(&resolver, "www.bad.com AAAA").await, "NOERROR AD");
 }

@@ -75,7 +75,7 @@ async fn a_change_drops_only_the_answers_that_it_makes_wrong() {
     let policy = |rules: &str| {
         let file = world
             .write(&format!("policy{}", rules.len()), &format!("@ SOA a. b. 1 2 3 4 5\n{rules}"));
-        vec![PolicyZoneSettings { file, reason: Default::default() }]
+        vec![PolicyZoneSettings { source: file.into(), reason: Default::default() }]
     };
     let servers: Vec<SocketAddr> =
         world.servers("other.com").into_iter().map(|address| (address, 53).into()).collect();

@@ -85,7 +85,9 @@ impl Game {
             for index in 0..2 {
                 let text = format!("@ SOA a. b. 1 2 3 4 5\n{}", plan.policy_records(index));
                 let file = world.write(&format!("{index}.rpz"), &text);
-                settings.policy_zones.push(PolicyZoneSettings { file, reason: Default::default() });
+                settings
+                    .policy_zones
+                    .push(PolicyZoneSettings { source: file.into(), reason: Default::default() });
             }
             let upstream = RuleUpstream::Forward(office.clone());
             settings.rules = vec![Rule { zone: name(OFFICE), upstream, validate: None }];

@@ -1,66 +1,81 @@
-//! Reads a policy zone's file, one record at a time.
+//! Makes the rules of a policy zone, one record at a time.
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::fmt::Display;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use oblique_blocklist::NameTableBuilder;
-use oblique_wire::{ExtendedError, Name, RecordType};
+use oblique_service::{Failure, printable};
+use oblique_wire::{Name, RecordType};
 
+use super::set::Version;
 use super::trigger::Trigger;
 use super::zone::{Action, PolicyZone, Unsupported};
-use crate::error::SetupError;
-use crate::master_file::{self, Fault, Place, Record, WithoutOrigin};
+use crate::feeds::ZoneKind;
+use crate::master_file::{Fault, Record};
 use crate::records::RrSet;
-use crate::settings::{BlockReason, PolicyZoneSettings};
 
-pub(super) fn load(settings: &PolicyZoneSettings) -> Result<PolicyZone, SetupError> {
-    let file = &settings.file;
-    let mut builder = Builder::new();
-    // Published files often leave the zone's name to the server's config, and give no $ORIGIN.
-    let text = master_file::read_text(file)?;
-    master_file::parse(&text, file, WithoutOrigin::UseRoot, &mut |record, place| {
-        builder.add(record, place)
-    })?;
-    // Without this, a download that failed and left an empty file would lift every block.
-    let soa = builder.soa.ok_or_else(|| SetupError::Lacks { file: file.clone(), wanted: "SOA" })?;
-
-    tracing::info!(file = %file.display(), rules = builder.rules, "read a policy zone");
-    if builder.unsupported.count > 0 {
-        tracing::warn!("{}", builder.unsupported);
-    }
-    let code = match settings.reason {
-        BlockReason::Blocked => ExtendedError::BLOCKED,
-        BlockReason::Censored => ExtendedError::CENSORED,
-    };
-    let mut actions: Vec<(Action, u32)> = builder.actions.into_iter().collect();
-    actions.sort_by_key(|(_, index)| *index);
-    Ok(PolicyZone {
-        file: file.clone(),
-        error: ExtendedError::new(
-            code,
-            format!("policy zone {}", file.file_name().unwrap_or_default().display()),
-        ),
-        soa,
-        names: builder.names.build(),
-        prefix_lengths: builder.networks.keys().map(IpNet::prefix_len).collect(),
-        networks: builder.networks,
-        actions: actions.into_iter().map(|(action, _)| action).collect(),
-        rules: builder.rules,
-        unsupported: builder.unsupported,
-        fingerprint: builder.hasher.finish(),
-    })
+/// Tells a feed how to read a policy zone.
+pub(super) struct Policy {
+    pub(super) version: Arc<Version>,
+    /// The operator cannot mend a vendor's zone, so one bad rule must not hold all others up.
+    pub(super) skips_bad_rules: bool,
 }
 
-struct Builder {
+impl ZoneKind for Policy {
+    type Zone = PolicyZone;
+    type Builder = Builder;
+
+    fn builder(&self) -> Builder {
+        Builder::new()
+    }
+
+    fn add(&self, builder: &mut Builder, record: Record, place: &dyn Display) -> Result<(), Fault> {
+        match builder.add(record, place) {
+            Err(fault) if self.skips_bad_rules && builder.soa.is_some() => {
+                builder.note_unsupported(place, &format!("{fault}, so it is ignored"));
+                Ok(())
+            }
+            added => added,
+        }
+    }
+
+    fn finish(&self, builder: Builder) -> Result<(PolicyZone, usize), Failure> {
+        let Builder { soa, names, mut networks, actions, rules, unsupported } = builder;
+        let soa = soa.ok_or_else(|| Failure::new("it has no SOA record"))?;
+        let mut actions: Vec<(Action, u32)> = actions.into_iter().collect();
+        actions.sort_by_key(|(_, index)| *index);
+        networks.sort_unstable();
+        networks.shrink_to_fit();
+        let zone = PolicyZone {
+            soa,
+            names: names.build(),
+            prefix_lengths: networks.iter().map(|(network, _)| network.prefix_len()).collect(),
+            networks,
+            actions: actions.into_iter().map(|(action, _)| action).collect(),
+            rules,
+            unsupported,
+        };
+        Ok((zone, rules))
+    }
+
+    fn note_change(&self, zone: Option<&PolicyZone>) {
+        self.version.renew();
+        if let Some(zone) = zone.filter(|zone| zone.unsupported.count > 0) {
+            tracing::warn!("{}", zone.unsupported);
+        }
+    }
+}
+
+pub(super) struct Builder {
     soa: Option<RrSet>,
     names: NameTableBuilder,
-    networks: HashMap<IpNet, Vec<u32>>,
+    networks: Vec<(IpNet, u32)>,
     /// Each distinct action and its index, since a million rules may share one.
     actions: HashMap<Action, u32>,
     rules: usize,
     unsupported: Unsupported,
-    hasher: DefaultHasher,
 }
 
 impl Builder {
@@ -68,18 +83,17 @@ impl Builder {
         Self {
             soa: None,
             names: NameTableBuilder::default(),
-            networks: HashMap::new(),
+            networks: Vec::new(),
             actions: [Action::NxDomain, Action::NoData, Action::PassThrough]
                 .into_iter()
                 .zip(0..)
                 .collect(),
             rules: 0,
             unsupported: Unsupported::default(),
-            hasher: DefaultHasher::new(),
         }
     }
 
-    fn add(&mut self, record: Record, place: Place<'_>) -> Result<(), Fault> {
+    fn add(&mut self, record: Record, place: &dyn Display) -> Result<(), Fault> {
         let Some(soa) = &self.soa else {
             if record.rtype != RecordType::SOA {
                 return Err(Fault::SoaNotFirst);
@@ -101,12 +115,11 @@ impl Builder {
         }
         let Some(action) = self.action(record, &owner, place)? else { return Ok(()) };
 
-        (&owner, &action).hash(&mut self.hasher);
         let next_index = self.actions.len() as u32;
         let index = *self.actions.entry(action).or_insert(next_index);
         match trigger {
             Trigger::Name(name, scope) => self.names.insert(&name, scope, index),
-            Trigger::Address(network) => self.networks.entry(network).or_default().push(index),
+            Trigger::Address(network) => self.networks.push((network, index)),
             Trigger::Unsupported(_) => {}
         }
         self.rules += 1;
@@ -118,7 +131,7 @@ impl Builder {
         &mut self,
         record: Record,
         owner: &Name,
-        place: Place<'_>,
+        place: &dyn Display,
     ) -> Result<Option<Action>, Fault> {
         let Record { rtype, ttl, data, .. } = record;
         if matches!(rtype, RecordType::SOA | RecordType::NS | RecordType::DNAME) {
@@ -152,14 +165,10 @@ impl Builder {
         }))
     }
 
-    fn note_unsupported(&mut self, place: Place<'_>, what: &str) {
+    fn note_unsupported(&mut self, place: &dyn Display, what: &str) {
         self.unsupported.count += 1;
         if self.unsupported.examples.len() < MAX_EXAMPLES {
-            self.unsupported.examples.push(format!(
-                "{}:{}: {what}",
-                place.file.display(),
-                place.line
-            ));
+            self.unsupported.examples.push(format!("{place}: {}", printable(what)));
         }
     }
 }

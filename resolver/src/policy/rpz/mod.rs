@@ -1,78 +1,56 @@
 //! Response policy zones (draft-vixie-dnsop-dns-rpz), with triggers on names and on addresses.
 //!
-//! An answer is cached with the verdicts in it, so a cached query costs the same however many
-//! rules there are.
+//! The [`PolicySet`] holds each zone once, and [`PolicyZones`] are those that apply to a client.
 
 mod load;
+mod set;
 mod trigger;
 mod zone;
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use oblique_service::Status;
 use oblique_wire::{Answer, Name, Question};
-use serde::Serialize;
 
-use crate::error::SetupError;
-use crate::records::{RrSet, addresses_of};
-use crate::settings::PolicyZoneSettings;
-use zone::PolicyZone;
+use crate::records::RrSet;
+pub(crate) use set::PolicySet;
+use set::{Blocks, Member};
 pub(crate) use zone::{Citation, Verdict};
+use zone::{Label, PolicyZone};
 
-/// The zones, in order of precedence.
-pub(crate) struct PolicyZones(Vec<PolicyZone>);
+/// Some zones in order of precedence, behind the names that the operator's commands have blocked.
+pub(crate) struct PolicyZones {
+    blocks: Arc<Blocks>,
+    zones: Vec<(Arc<Member>, Label)>,
+}
 
 impl PolicyZones {
-    pub(crate) fn load(settings: &[PolicyZoneSettings]) -> Result<Self, SetupError> {
-        settings.iter().map(load::load).collect::<Result<_, _>>().map(Self)
-    }
-
     /// The verdict of the earliest among the first `in_force` zones that has a rule for `name`.
+    /// No zone can pass a name that a command has blocked.
     pub(crate) fn check_name(&self, name: &Name, in_force: usize) -> Option<Verdict<'_>> {
-        let mut zones = self.0.iter().take(in_force).enumerate();
-        zones.find_map(|(position, zone)| zone.check_name(name, position))
+        self.blocks.check(name).or_else(|| self.check(in_force, |zone| zone.match_name(name)))
     }
 
     /// The same for the addresses in `set`.
     pub(crate) fn check_addresses(&self, set: &RrSet, in_force: usize) -> Option<Verdict<'_>> {
-        let mut zones = self.0.iter().take(in_force).enumerate();
-        zones.find_map(|(position, zone)| zone.check_addresses(set.addresses_and_hints(), position))
+        self.check(in_force, |zone| zone.match_addresses(set.addresses_and_hints()))
     }
 
     /// Whether any rule might change `answer`.
     pub(crate) fn concern(&self, question: &Question, answer: &Answer) -> bool {
-        let changes =
-            |verdict: Option<Verdict<'_>>| verdict.is_some_and(|verdict| !verdict.passes());
-        let mut names = answer.alias_targets().chain([question.name.clone()]);
-        names.any(|name| changes(self.check_name(&name, usize::MAX)))
-            || self.0.iter().any(|zone| changes(zone.check_addresses(addresses_of(answer), 0)))
+        set::concern(&self.blocks, self.zones.iter().map(|(member, _)| member), question, answer)
     }
 
-    /// Changes whenever a rule does.
-    pub(crate) fn fingerprint(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        for zone in &self.0 {
-            (zone.fingerprint, &zone.error.text, zone.error.code).hash(&mut hasher);
-        }
-        hasher.finish()
+    fn check(
+        &self,
+        in_force: usize,
+        find: impl Fn(&PolicyZone) -> Option<BTreeSet<u32>>,
+    ) -> Option<Verdict<'_>> {
+        self.zones.iter().take(in_force).enumerate().find_map(|(position, (member, label))| {
+            let current = member.feed.current();
+            let zone = current.as_ref()?;
+            let actions = find(zone)?;
+            Verdict::new(zone.clone(), actions, label, position)
+        })
     }
-
-    pub(crate) fn report(&self, status: &mut Status) {
-        for zone in &self.0 {
-            let text = format!("{}: {} rules", zone.file.display(), zone.rules);
-            let (rules, unsupported) = (zone.rules, zone.unsupported.count);
-            status.push("policy_zones", text, StatusEntry { file: &zone.file, rules, unsupported });
-            if zone.unsupported.count > 0 {
-                status.warn(&zone.unsupported);
-            }
-        }
-    }
-}
-
-#[derive(Serialize)]
-struct StatusEntry<'a> {
-    file: &'a Path,
-    rules: usize,
-    unsupported: usize,
 }

@@ -1,30 +1,28 @@
 //! One policy zone: matching its rules, and the links that they give.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use oblique_blocklist::NameTable;
+use oblique_service::metrics::IntCounter;
 use oblique_wire::{ExtendedError, Name, Question, RecordType};
 
 use crate::records::{Found, Link, RrSet};
 
 pub(super) struct PolicyZone {
-    pub(super) file: PathBuf,
-    /// What its answers give as their reason.
-    pub(super) error: ExtendedError,
     /// Denials carry it, so that clients can cache them.
     pub(super) soa: RrSet,
     /// The values here and in `networks` are indexes into `actions`.
     pub(super) names: NameTable,
-    pub(super) networks: HashMap<IpNet, Vec<u32>>,
+    /// Sorted.
+    pub(super) networks: Vec<(IpNet, u32)>,
     pub(super) prefix_lengths: BTreeSet<u8>,
     pub(super) actions: Vec<Action>,
     pub(super) rules: usize,
     pub(super) unsupported: Unsupported,
-    pub(super) fingerprint: u64,
 }
 
 /// What one record of a policy zone does.
@@ -54,61 +52,97 @@ pub(crate) struct Verdict<'a> {
     pub(crate) citation: Citation<'a>,
     /// How many zones come before the rule's.
     pub(crate) earlier_zones: usize,
-    /// Several only for local data.
-    actions: Vec<&'a Action>,
+    /// A newer copy may have replaced it meanwhile.
+    zone: Arc<PolicyZone>,
+    /// Indexes into its actions. There is at least one, and several only for local data.
+    actions: BTreeSet<u32>,
 }
 
 /// Which zone has decided a link, and how.
 #[derive(Clone, Copy)]
 pub(crate) struct Citation<'a> {
-    zone: &'a PolicyZone,
-    action: &'a Action,
+    label: &'a Label,
+    outcome: &'static str,
+}
+
+/// What stays the same of a zone from one copy to the next.
+pub(super) struct Label {
+    /// What its answers give as their reason.
+    pub(super) error: ExtendedError,
+    /// What a trace calls it.
+    pub(super) title: String,
+    pub(super) hits: Option<IntCounter>,
 }
 
 impl PolicyZone {
-    /// An exact rule wins over a wildcard, and a longer wildcard over a shorter one.
-    pub(super) fn check_name(&self, name: &Name, position: usize) -> Option<Verdict<'_>> {
+    /// A zone with no rules, whose first action is NXDOMAIN.
+    pub(super) fn of_denials() -> Self {
+        let timers = [1, 3_600, 600, 86_400, DENIAL_TTL].map(u32::to_be_bytes).concat();
+        let data = [&b"\x09localhost\0\x06nobody\x07invalid\0"[..], &timers[..]].concat();
+        Self {
+            soa: RrSet::single(Name::root(), RecordType::SOA, DENIAL_TTL, data),
+            names: NameTable::default(),
+            networks: Vec::new(),
+            prefix_lengths: BTreeSet::new(),
+            actions: vec![Action::NxDomain],
+            rules: 0,
+            unsupported: Unsupported::default(),
+        }
+    }
+
+    /// The actions of the rule for `name`. An exact rule wins over a wildcard, and a longer wildcard
+    /// over a shorter one. Their order puts blocks first, should one rule contradict itself.
+    pub(super) fn match_name(&self, name: &Name) -> Option<BTreeSet<u32>> {
         let best = self.names.longest_match(name)?;
         let of_rule = self.names.matches(name).take_while(|found| found.depth == best.depth);
-        self.verdict(of_rule.map(|found| found.value), position)
+        Some(of_rule.map(|found| found.value).collect())
     }
 
-    /// The longest prefix that holds any of the addresses wins.
-    pub(super) fn check_addresses(
+    /// The same for the longest prefix that holds any of the addresses.
+    pub(super) fn match_addresses(
         &self,
         addresses: impl Iterator<Item = IpAddr>,
-        position: usize,
-    ) -> Option<Verdict<'_>> {
+    ) -> Option<BTreeSet<u32>> {
         let matches = addresses.filter_map(|address| self.longest_prefix(address));
-        let (_, actions) = matches.max_by_key(|(length, _)| *length)?;
-        self.verdict(actions.iter().copied(), position)
+        let rule = matches.max_by_key(|rule| rule[0].0.prefix_len())?;
+        Some(rule.iter().map(|(_, action)| *action).collect())
     }
 
-    fn longest_prefix(&self, address: IpAddr) -> Option<(u8, &[u32])> {
+    /// Whether a rule with those actions changes an answer.
+    pub(super) fn changes(&self, actions: &BTreeSet<u32>) -> bool {
+        actions.first().is_some_and(|first| self.actions[*first as usize] != Action::PassThrough)
+    }
+
+    fn longest_prefix(&self, address: IpAddr) -> Option<&[(IpNet, u32)]> {
         self.prefix_lengths.iter().rev().find_map(|&length| {
-            let network = IpNet::new(address, length).ok()?.trunc();
-            Some((length, &self.networks.get(&network)?[..]))
+            let wanted = IpNet::new(address, length).ok()?.trunc();
+            let start = self.networks.partition_point(|(network, _)| *network < wanted);
+            let rest = &self.networks[start..];
+            let count = rest.iter().take_while(|(network, _)| *network == wanted).count();
+            (count > 0).then(|| &rest[..count])
         })
-    }
-
-    fn verdict(&self, indexes: impl Iterator<Item = u32>, position: usize) -> Option<Verdict<'_>> {
-        // Sorting puts blocks first, should one rule contradict itself.
-        let indexes: BTreeSet<u32> = indexes.collect();
-        let actions: Vec<_> =
-            indexes.into_iter().map(|index| &self.actions[index as usize]).collect();
-        let citation = Citation { zone: self, action: actions.first()? };
-        Some(Verdict { citation, earlier_zones: position, actions })
     }
 }
 
-impl Verdict<'_> {
-    pub(super) fn passes(&self) -> bool {
-        *self.citation.action == Action::PassThrough
+impl<'a> Verdict<'a> {
+    pub(super) fn new(
+        zone: Arc<PolicyZone>,
+        actions: BTreeSet<u32>,
+        label: &'a Label,
+        earlier_zones: usize,
+    ) -> Option<Self> {
+        let outcome = match zone.actions[*actions.first()? as usize] {
+            Action::NxDomain => "given NXDOMAIN",
+            Action::NoData => "given no records",
+            Action::PassThrough => "let through",
+            Action::Data { .. } => "given local data",
+        };
+        Some(Self { citation: Citation { label, outcome }, earlier_zones, zone, actions })
     }
 
     /// The link that the rule gives in place of the real one, unless it lets that through.
     pub(crate) fn link(&self, question: &Question) -> Option<Link> {
-        let found = match self.citation.action {
+        let found = match self.actions().next()? {
             Action::PassThrough => return None,
             Action::NxDomain => Found::NoName,
             Action::NoData => Found::NoData,
@@ -119,7 +153,7 @@ impl Verdict<'_> {
                 }
             }
         };
-        let soa = RrSet { name: question.name.clone(), ..self.citation.zone.soa.clone() };
+        let soa = RrSet { name: question.name.clone(), ..self.zone.soa.clone() };
         Some(Link::new(found, vec![soa]))
     }
 
@@ -147,8 +181,12 @@ impl Verdict<'_> {
         })
     }
 
+    fn actions(&self) -> impl Iterator<Item = &Action> {
+        self.actions.iter().map(|index| &self.zone.actions[*index as usize])
+    }
+
     fn data(&self) -> impl Iterator<Item = (RecordType, u32, &[u8])> {
-        self.actions.iter().filter_map(|action| match action {
+        self.actions().filter_map(|action| match action {
             Action::Data { rtype, ttl, data } => Some((*rtype, *ttl, &data[..])),
             _ => None,
         })
@@ -157,20 +195,19 @@ impl Verdict<'_> {
 
 impl Citation<'_> {
     pub(crate) fn error(self) -> ExtendedError {
-        self.zone.error.clone()
+        self.label.error.clone()
+    }
+
+    /// Notes that a client has been given an answer that the zone has changed.
+    pub(crate) fn count_hit(self) {
+        self.label.hits.iter().for_each(IntCounter::inc);
     }
 }
 
 /// For traces.
 impl fmt::Display for Citation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let action = match self.action {
-            Action::NxDomain => "given NXDOMAIN",
-            Action::NoData => "given no records",
-            Action::PassThrough => "let through",
-            Action::Data { .. } => "given local data",
-        };
-        write!(f, "{action} by policy zone {}", self.zone.file.display())
+        write!(f, "{} by {}", self.outcome, self.label.title)
     }
 }
 
@@ -183,3 +220,6 @@ impl fmt::Display for Unsupported {
         }
     }
 }
+
+/// It is short, so that clients soon notice when a block is taken back.
+const DENIAL_TTL: u32 = 60;

@@ -1,4 +1,4 @@
-//! Downloads a list straight to a file. A large one would not fit a router's memory.
+//! Downloads over HTTP, straight to a writer. A large list would not fit a router's memory.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -18,7 +18,8 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
 /// Finds the addresses of a list's host, through the stub's own routes.
-pub(crate) trait HostResolver: Send + Sync {
+pub trait HostResolver: Send + Sync {
+    /// Returns the addresses of `host`.
     fn addresses<'a>(&'a self, host: &'a str) -> BoxFuture<'a, Result<Vec<IpAddr>, Error>>;
 
     /// Returns the way through the first hop, if there is one. That is given the host's name.
@@ -27,18 +28,23 @@ pub(crate) trait HostResolver: Send + Sync {
 
 /// What lets a server say that a list has not changed (RFC 9110, section 8.8).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-pub(super) struct Validators {
+pub struct Validators {
     etag: Option<String>,
     last_modified: Option<String>,
 }
 
-pub(super) enum Downloaded {
+/// How a download has ended well.
+pub enum Downloaded {
+    /// The server still has what the validators describe, and nothing was written.
     Unchanged,
+    /// It was written whole, and has these validators.
     New(Validators),
 }
 
+/// Why a download has failed. No variant holds the URL, which may have a secret in it.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum DownloadError {
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum DownloadError {
     #[error(transparent)]
     Transport(#[from] Error),
     #[error("the download was cut short")]
@@ -53,14 +59,36 @@ pub(super) enum DownloadError {
     Write(#[from] std::io::Error),
 }
 
-pub(super) struct Downloader<'a> {
-    pub(super) resolver: &'a dyn HostResolver,
-    pub(super) tls: &'a TlsOptions,
+/// Makes GET requests, and follows their redirects.
+pub struct Downloader<'a> {
+    /// How hosts are found and reached.
+    pub route: Route<'a>,
+    /// Whose certificates are trusted.
+    pub tls: &'a TlsOptions,
+}
+
+/// How a [`Downloader`] finds and reaches a host.
+#[derive(Clone, Copy)]
+pub enum Route<'a> {
+    /// As any other program on this machine does.
+    System,
+    /// As this says. A stub cannot use the system's resolver, which may be that very stub.
+    Own(&'a dyn HostResolver),
 }
 
 impl Downloader<'_> {
-    /// Writes the list to `file`, unless it is the one that `known` describes.
-    pub(super) async fn download(
+    /// Writes what is at `url` to `file`, unless it is what `known` describes.
+    pub async fn download(
+        &self,
+        url: &ServerUrl,
+        known: &Validators,
+        file: &mut (impl AsyncWrite + Unpin),
+    ) -> Result<Downloaded, DownloadError> {
+        let downloading = timeout(DOWNLOAD_TIMEOUT, self.follow_redirects(url, known, file));
+        downloading.await.unwrap_or(Err(Error::Timeout.into()))
+    }
+
+    async fn follow_redirects(
         &self,
         url: &ServerUrl,
         known: &Validators,
@@ -119,18 +147,21 @@ impl Downloader<'_> {
 
     async fn connect(&self, url: &ServerUrl) -> Result<Box<dyn Stream>, Error> {
         let tls = TlsOptions { http1_only: true, ..self.tls.clone() };
-        if let Some(dialer) = self.resolver.first_hop()? {
+        let direct = Dialer { timeout: CONNECT_TIMEOUT, ..Dialer::default() };
+        let Route::Own(resolver) = self.route else {
+            return Ok(Connector::new(url.clone(), direct, tls).stream().await?.0);
+        };
+        if let Some(dialer) = resolver.first_hop()? {
             return Ok(Connector::new(url.clone(), dialer, tls).stream().await?.0);
         }
         let addresses = match (&url.host, url.address) {
             (_, Some(address)) | (&Host::Address(address), _) => vec![address],
-            (Host::Name(name), None) => self.resolver.addresses(name).await?,
+            (Host::Name(name), None) => resolver.addresses(name).await?,
         };
         let mut first_error = None;
         for address in addresses.into_iter().take(MAX_ADDRESSES_TRIED) {
             let url = ServerUrl { address: Some(address), ..url.clone() };
-            let dialer = Dialer { timeout: CONNECT_TIMEOUT, ..Dialer::default() };
-            match Connector::new(url, dialer, tls.clone()).stream().await {
+            match Connector::new(url, direct.clone(), tls.clone()).stream().await {
                 Ok((stream, _)) => return Ok(stream),
                 Err(error) => first_error = first_error.or(Some(error)),
             }
@@ -166,3 +197,4 @@ const MAX_ADDRESSES_TRIED: usize = 4;
 const BUFFER_BYTES: usize = 64 * 1024;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(600);
