@@ -49,9 +49,10 @@ stress *sections:
 fuzz seconds="300" *targets:
     .fuzz/run {{ seconds }} {{ targets }}
 
-# A tarball and a .deb, in .build/dist
+# The two .debs, in .build/dist
 package:
-    packaging/build
+    cargo build --locked --release --bins
+    packaging/deb .build/release .build/dist
 
 # A small, statically linked stub for x86_64 or aarch64, in .build/dist
 static machine=arch():

@@ -1,5 +1,7 @@
 //! The shipped units under the real systemd. `just systemd` runs these, as root.
 
+mod packages;
+
 use std::net::SocketAddr;
 
 use oblique_testkit::dns::{self, Fake, ask};
@@ -97,7 +99,7 @@ fn without_a_control_socket_the_unit_and_the_package_send_signals() {
     target.systemctl("reload");
     eventually("the reload", || machine.journal().contains("INFO reloaded"));
     let first = target.property("MainPID");
-    machine.run(POSTINST);
+    machine.run(&target.postinst());
     assert_ne!(target.property("MainPID"), first);
 }
 
@@ -136,7 +138,7 @@ fn the_key_process_is_started_again_after_a_crash_and_by_the_package() {
     keys.keeps_trying(|| _ = machine.run("cp /srv/site/de.machine.json /etc/oblique/machine.json"));
     eventually("its sandbox", || machine.journal().contains("sandboxed"));
     keys.crash();
-    keys.is_replaced_by(|| _ = machine.run(POSTINST));
+    keys.is_replaced_by(|| _ = machine.run(&keys.postinst()));
     machine.run("test -S /run/oblique-keys/keys.sock");
     keys.systemctl("stop");
     assert_eq!(keys.property("Result"), "success");
@@ -166,7 +168,7 @@ impl<'a> Unit<'a> {
         let first = self.property("MainPID");
         self.configure("misspelt = 1");
         assert_ne!(self.machine.try_run(&format!("systemctl reload {}", self.name())).0, 0);
-        let (status, _, error) = self.machine.try_run(POSTINST);
+        let (status, _, error) = self.machine.try_run(&self.postinst());
         assert_eq!((status, self.property("MainPID")), (1, first));
         assert_has!(error, self.name(), "unknown key `misspelt`");
         repair();
@@ -180,7 +182,7 @@ impl<'a> Unit<'a> {
         meanwhile(
             |number| assert_has!(ask(&format!("n{number}.example.com")), ADDRESS),
             || {
-                self.is_replaced_by(|| _ = self.machine.run(POSTINST));
+                self.is_replaced_by(|| _ = self.machine.run(&self.postinst()));
                 self.is_replaced_by(|| self.systemctl("kill --kill-who=main -s USR2"));
                 self.systemctl("reload");
             },
@@ -224,6 +226,12 @@ impl<'a> Unit<'a> {
             ![&old, "0"].contains(&self.property("MainPID").as_str())
                 && self.property("ActiveState") == "active"
         });
+    }
+
+    /// The script that its package runs after an upgrade.
+    fn postinst(&self) -> String {
+        let package = if self.role == "client" { "oblique-client" } else { "oblique" };
+        format!("DPKG_MAINTSCRIPT_PACKAGE={package} /srv/project/packaging/postinst configure")
     }
 
     fn name(&self) -> String {
@@ -271,6 +279,5 @@ fn localhost(port: u16) -> SocketAddr {
 }
 
 const TLS: &str = "tls.certificate = '/srv/site/server.pem'\ntls.key = '/srv/site/server.key'";
-const POSTINST: &str = "/srv/project/packaging/postinst configure";
 /// What the mock resolver gives for every name.
 const ADDRESS: &str = "192.0.2.7";
