@@ -23,7 +23,7 @@ use oblique_upstream::stamp::Properties;
 use crate::config::Config;
 use crate::discovery::Discovery;
 use crate::live::{Live, Target};
-use crate::odoh::{KeyPlan, answer_fn};
+use crate::odoh::{KeyPlan, Keys, answer_fn};
 use crate::web::Web;
 
 /// Opens oblivious queries and resolves them; also serves DoH, DoT and DoQ
@@ -76,6 +76,7 @@ pub struct Prepared {
 pub struct Running {
     target: Arc<Target>,
     credentials: ActiveCredentials,
+    keys: Arc<Keys>,
     /// What the stamps that were last logged say.
     stamps: Cell<Properties>,
 }
@@ -187,7 +188,7 @@ impl<P: KeyProviders> Daemon for Args<P> {
             shutdown,
         );
 
-        let web = Arc::new(Web { doh, target: target.clone(), keys });
+        let web = Arc::new(Web { doh, target: target.clone(), keys: keys.clone() });
         let tls = &credentials.tls;
         server.https(&config.doh, Transport::Doh, tls, config.doh3.port(), web.clone())?;
         server.http3(&config.doh3, Transport::Doh3, tls, web.clone())?;
@@ -195,11 +196,12 @@ impl<P: KeyProviders> Daemon for Args<P> {
         server.dot(&config.dot, tls, target.clone())?;
         server.doq(&config.doq, tls, target.clone())?;
         server.dns(&config.dns, target.clone())?;
-        Ok(Running { target, credentials, stamps: Cell::new(config.stamp_properties()) })
+        Ok(Running { target, credentials, keys, stamps: Cell::new(config.stamp_properties()) })
     }
 
     fn reload(running: &Running, prepared: Prepared) -> Result<(), Failure> {
         running.credentials.reload(prepared.credentials)?;
+        running.keys.reload(prepared.keys);
         running.target.reload(prepared.live);
         let properties = prepared.config.stamp_properties();
         if running.stamps.replace(properties) != properties

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
+use oblique_credentials::SealedQuery;
 use oblique_net::media;
 use oblique_odoh::key_headers::set_next_key;
 use oblique_odoh::{KEY_PROBLEM, PROBLEM_TYPE, Protocol, Suite};
@@ -52,7 +53,7 @@ impl HttpService for Web {
             }
             Route::Oblivious(_) if client.wait_for_turn(0).await.is_err() => overloaded(),
             Route::Oblivious(protocol) => {
-                Box::pin(self.oblivious(protocol, request.into_body(), &client)).await
+                Box::pin(self.oblivious(protocol, request, &client)).await
             }
             Route::Json => Box::pin(json::respond(&self.doh, request, &client)).await,
             Route::Doh => self.doh.respond(request, client).await,
@@ -63,7 +64,7 @@ impl HttpService for Web {
 impl Web {
     fn route(&self, request: &Request<Bytes>) -> Route {
         let path = request.uri().path();
-        let is_query_path = path == self.doh.path;
+        let is_query_path = self.doh.has_path(path);
         let is_gateway =
             path == Protocol::Ohttp.well_known_path() && self.keys.serve(Protocol::Ohttp);
         let holds = |protocol: Protocol| media::is(request.headers(), protocol.query_type());
@@ -86,10 +87,13 @@ impl Web {
     async fn oblivious(
         &self,
         protocol: Protocol,
-        sealed: Bytes,
+        request: Request<Bytes>,
         client: &Client,
     ) -> Response<Bytes> {
-        let answering = self.keys.answer(&self.doh, protocol, &sealed, client);
+        let view_path = Some(request.uri().path())
+            .filter(|path| !protocol.uses_gateway() && *path != self.doh.path);
+        let query = SealedQuery { protocol, sealed: request.body(), view_path, client };
+        let answering = self.keys.answer(&self.doh, query);
         let outcome = trace::span(trace::Parent::sampled(), "odoh", answering).await;
         let (status, media_type, body) = match (outcome, protocol) {
             (Ok(answer), _) => (StatusCode::OK, protocol.answer_type(), answer),

@@ -3,6 +3,7 @@
 mod acme;
 mod alerts;
 mod anycast;
+mod balanced;
 mod captures;
 mod clients;
 mod dnstap;

@@ -1,3 +1,5 @@
+mod shared_secret;
+
 use std::io::{Read, Write};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};

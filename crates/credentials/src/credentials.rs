@@ -176,10 +176,10 @@ impl ActiveCredentials {
         ring: KeyRing,
         listener: SeedListener,
         shutdown: &Shutdown,
-    ) -> Result<(), KeyRingError> {
+    ) -> Result<Arc<KeyRing>, KeyRingError> {
         let ring = ring.start(listener, shutdown)?;
-        self.key_rings.lock().push(ring);
-        Ok(())
+        self.key_rings.lock().push(ring.clone());
+        Ok(ring)
     }
 
     /// Describes the certificates and keys, and whatever keeps them from serving.

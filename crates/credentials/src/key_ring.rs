@@ -1,6 +1,7 @@
-//! Keys that one machine keeps in a file of its own, and rotates by itself.
+//! Keys that a machine rotates by itself. It keeps them in a file of its own, or derives them from
+//! a secret that it shares with others.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -12,12 +13,16 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use zeroize::{Zeroize, ZeroizeOnDrop};
 
+use crate::shared_secret::{Derived, SharedSecret, SharedSecretError};
+
 /// Takes the seeds of a key that rotates, the current one first.
 pub type SeedListener = Box<dyn Fn(&[Seed]) + Send + Sync>;
 
 /// The seeds in one file: the current key, and the replaced keys that are still accepted.
 pub struct KeyRing {
     path: PathBuf,
+    /// What the file holds, if the seeds are derived and not stored.
+    secret: Mutex<Option<SharedSecret>>,
     /// A ring without a rotation keeps its one key for ever.
     rotation: Option<Rotation>,
     /// The newest comes first. Each key was replaced when the one before it was made.
@@ -33,12 +38,37 @@ pub struct KeyRing {
 impl KeyRing {
     /// Reads the file, if there is one. It writes nothing.
     pub fn load(path: PathBuf, rotation: Option<Rotation>) -> Result<Self, KeyRingError> {
+        let ring = Self::empty(path, rotation)?;
+        let StoredRing { keys, next } = files::load(&ring.path)?.unwrap_or_default();
+        Ok(Self { seeds: keys.into(), next: next.into(), ..ring })
+    }
+
+    /// Reads a secret, from which every machine that has it derives the same keys.
+    pub fn shared(path: &Path, rotation: Rotation) -> Result<Self, KeyRingError> {
+        let ring = Self::empty(path.to_owned(), Some(rotation))?;
+        Ok(Self { secret: Some(SharedSecret::load(path, rotation)?).into(), ..ring })
+    }
+
+    fn empty(path: PathBuf, rotation: Option<Rotation>) -> Result<Self, KeyRingError> {
         if rotation.is_some_and(|rotation| !rotation.is_within_limits()) {
             return Err(KeyRingError::BadRotation);
         }
-        let StoredRing { keys, next } = files::load(&path)?.unwrap_or_default();
-        let (seeds, next) = (keys.into(), next.into());
-        Ok(Self { path, rotation, seeds, next, next_listener: None, last_error: Mutex::default() })
+        Ok(Self {
+            path,
+            secret: Mutex::default(),
+            rotation,
+            seeds: Mutex::default(),
+            next: Mutex::default(),
+            next_listener: None,
+            last_error: Mutex::default(),
+        })
+    }
+
+    /// Takes up the shared secret that a reload has read, if both rings have one.
+    pub fn reload(&self, newer: Self) {
+        if let (Some(secret), Some(newer)) = (&mut *self.secret.lock(), newer.secret.into_inner()) {
+            *secret = newer;
+        }
     }
 
     /// Makes each key a [`Rotation::notice`] before it takes over, and gives it to `listener`.
@@ -78,10 +108,16 @@ impl KeyRing {
         let name = self.name();
         let due = self.next_rotation().map(format_time);
         let schedule = due.as_ref().map_or("never replaced".into(), |due| format!("due {due}"));
+        let (path, fingerprint) =
+            (self.path.display(), self.with_secret(SharedSecret::fingerprint));
+        let origin = match &fingerprint {
+            Some(fingerprint) => format!("from {path}, fingerprint {fingerprint}"),
+            None => format!("in {path}"),
+        };
         status.push(
             "keys",
-            format_args!("{name}: in {}; {schedule}", self.path.display()),
-            StatusEntry { name: &name, held_here: true, due },
+            format_args!("{name}: {origin}; {schedule}"),
+            StatusEntry { name: &name, held_here: true, due, fingerprint },
         );
         if let Some(error) = &*self.last_error.lock() {
             status.warn(format_args!("cannot rotate {name}: {error}"));
@@ -106,6 +142,9 @@ impl KeyRing {
 
     /// Adds a key and erases old ones as `now` calls for, and returns whether anything changed.
     fn advance(&self, now: u64) -> Result<bool, KeyRingError> {
+        if let Some(derived) = self.with_secret(|secret, rotation| secret.seeds_at(now, rotation)) {
+            return Ok(self.adopt(derived));
+        }
         let (period, overlap) = match self.rotation {
             Some(rotation) => (rotation.every.as_secs(), rotation.overlap.as_secs()),
             None => (u64::MAX, u64::MAX),
@@ -151,6 +190,22 @@ impl KeyRing {
         Ok(true)
     }
 
+    fn with_secret<T>(&self, read: impl FnOnce(&SharedSecret, Rotation) -> T) -> Option<T> {
+        Some(read(self.secret.lock().as_ref()?, self.rotation?))
+    }
+
+    /// Returns whether anything changed.
+    fn adopt(&self, Derived { since, seeds, announced }: Derived) -> bool {
+        let stored = |seed: &Seed, created| StoredSeed { created, seed: **seed };
+        let seeds: Vec<_> = seeds.iter().map(|seed| stored(seed, since)).collect();
+        // A derived key waits for no notice, since the other machines would not wait with it.
+        let next = announced.map(|seed| stored(&seed, 0));
+        let is_changed = *self.seeds.lock() != seeds || *self.next.lock() != next;
+        *self.seeds.lock() = seeds;
+        *self.next.lock() = next;
+        is_changed
+    }
+
     fn announce(&self, listener: &SeedListener) {
         listener(&self.seeds());
         if let Some(listener) = &self.next_listener {
@@ -173,6 +228,9 @@ impl KeyRing {
     }
 
     fn name(&self) -> String {
+        if self.secret.lock().is_some() {
+            return "odoh-keys".into();
+        }
         self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
     }
 }
@@ -236,6 +294,8 @@ pub enum KeyRingError {
     BadRotation,
     #[error(transparent)]
     File(#[from] FileError),
+    #[error(transparent)]
+    SharedSecret(#[from] SharedSecretError),
     #[error("the system gives no random numbers")]
     NoRandomness,
 }
@@ -261,7 +321,7 @@ struct StoredRing {
 
 impl Stored for StoredRing {}
 
-#[derive(Clone, Deserialize, Serialize, Zeroize, ZeroizeOnDrop)]
+#[derive(Clone, PartialEq, Deserialize, Serialize, Zeroize, ZeroizeOnDrop)]
 struct StoredSeed {
     created: u64,
     #[serde(with = "hex")]
@@ -281,6 +341,8 @@ struct StatusEntry<'a> {
     name: &'a str,
     held_here: bool,
     due: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fingerprint: Option<String>,
 }
 
 const MAX_NOTICE: Duration = Duration::from_hours(4);

@@ -18,6 +18,7 @@ mod key_ring;
 mod provider;
 mod provider_error;
 mod settings;
+mod shared_secret;
 
 pub use acme::WrappedTlsKey;
 pub use blob::Blob;
@@ -26,6 +27,7 @@ pub use error::CredentialsError;
 pub use fleet_settings::{EtcdSettings, FleetSettings, KeyHolder, KeyNames, StoreSettings};
 pub use https_record::HttpsRecord;
 pub use key_ring::{KeyRing, KeyRingError, Rotation, SeedListener, export_rotation_time};
-pub use provider::{AnswerFn, Fleet, FleetContext, KeyProviders, ListedKeys};
+pub use provider::{AnswerFn, Fleet, FleetContext, KeyProviders, ListedKeys, SealedQuery};
 pub use provider_error::ProviderError;
 pub use settings::{EchSettings, OdohSettings, Settings, TokenSettings};
+pub use shared_secret::SharedSecretError;

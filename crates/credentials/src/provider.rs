@@ -41,9 +41,24 @@ pub struct FleetContext<'a> {
     pub shutdown: &'a Shutdown,
 }
 
-/// Resolves an opened query, and seals the answer.
+/// An oblivious query as it has arrived.
+#[derive(Clone, Copy)]
+pub struct SealedQuery<'a> {
+    /// How it is sealed.
+    pub protocol: Protocol,
+    /// The request's body.
+    pub sealed: &'a Bytes,
+    /// The request's path, if that chooses a view. OHTTP has its path inside.
+    pub view_path: Option<&'a str>,
+    /// Who has relayed it.
+    pub client: &'a Client,
+}
+
+/// Resolves an opened query, which may have come to a view's path, and seals the answer.
 pub type AnswerFn = Box<
-    dyn Fn(AnswerSealer, Client) -> BoxFuture<'static, Result<Bytes, StatusCode>> + Send + Sync,
+    dyn Fn(AnswerSealer, Option<String>, Client) -> BoxFuture<'static, Result<Bytes, StatusCode>>
+        + Send
+        + Sync,
 >;
 
 /// The public keys that a target lists for one protocol. Each version has one for each suite.
@@ -77,9 +92,7 @@ pub trait Fleet: Send + Sync {
     fn answer_sealed<'a>(
         &'a self,
         key: &'a str,
-        protocol: Protocol,
-        sealed: &'a Bytes,
-        client: &'a Client,
+        query: SealedQuery<'a>,
     ) -> BoxFuture<'a, Result<Bytes, StatusCode>>;
 
     /// Describes the machine's place in the fleet, and whatever keeps it from serving.

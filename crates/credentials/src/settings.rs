@@ -41,17 +41,19 @@ pub struct EchSettings {
     pub(crate) overlap: Option<Span>,
 }
 
-/// `[odoh]`: when a machine replaces its own ODoH key.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+/// `[odoh]`: where a machine's ODoH key comes from, and when it is replaced.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct OdohSettings {
     rotate_every: Option<Span>,
     overlap: Option<Span>,
+    /// The file from which several machines derive the same keys.
+    pub shared_secret: Option<ConfigPath>,
 }
 
 impl OdohSettings {
     /// Returns the schedule, with defaults for what is not set.
-    pub fn rotation(self) -> Rotation {
+    pub fn rotation(&self) -> Rotation {
         Rotation::ODOH.with(self.rotate_every, self.overlap)
     }
 }

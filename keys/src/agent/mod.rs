@@ -30,10 +30,9 @@ use futures_util::future::BoxFuture;
 use http::{Response, StatusCode};
 use oblique_credentials::{
     AnswerFn, Fleet, FleetContext, FleetSettings, KeyHolder, KeyNames, ListedKeys, ProviderError,
-    SeedListener, WrappedTlsKey,
+    SealedQuery, SeedListener, WrappedTlsKey,
 };
 use oblique_odoh::Protocol;
-use oblique_server::Client;
 use oblique_service::{Shutdown, Status, Throttle};
 use oblique_traces as trace;
 use parking_lot::Mutex;
@@ -229,11 +228,9 @@ impl Fleet for Agent {
     fn answer_sealed<'a>(
         &'a self,
         key: &'a str,
-        protocol: Protocol,
-        sealed: &'a Bytes,
-        client: &'a Client,
+        query: SealedQuery<'a>,
     ) -> BoxFuture<'a, Result<Bytes, StatusCode>> {
-        Box::pin(self.answer_anywhere(key, protocol, sealed, client))
+        Box::pin(self.answer_anywhere(key, query))
     }
 
     fn report(&self, status: &mut Status) {

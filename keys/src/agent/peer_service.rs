@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
+use oblique_credentials::SealedQuery;
 use oblique_odoh::Protocol;
 use oblique_server::{Client, HttpService, Listener, Server, Transport, text_response};
 use oblique_tls::TlsServer;
@@ -54,8 +55,9 @@ impl HttpService for PeerService {
             PING_PATH => Response::default(),
             SIGN_PATH => trace::span(parent, "holder signs", self.sign(body)).await,
             path => match self.held_key(path) {
-                Some((key, protocol)) => {
-                    let answering = self.answer(key, protocol, body, &client);
+                Some((key, protocol, view_path)) => {
+                    let query = SealedQuery { protocol, sealed: body, view_path, client: &client };
+                    let answering = self.answer(key, query);
                     trace::span(parent, "holder opens", answering).await
                 }
                 None => text_response(StatusCode::NOT_FOUND, "this machine does not hold that key"),
@@ -78,23 +80,20 @@ impl PeerService {
         }
     }
 
-    /// Returns the key and the protocol that the path of a query names, if this machine holds it.
-    fn held_key<'a>(&self, path: &'a str) -> Option<(&'a str, Protocol)> {
+    /// Returns the key, the protocol and any view's path that the path of a query names, if this
+    /// machine holds the key.
+    fn held_key<'a>(&self, path: &'a str) -> Option<(&'a str, Protocol, Option<&'a str>)> {
         let named = |protocol| Some((path.strip_prefix(query_path(protocol))?, protocol));
-        Protocol::ALL.into_iter().find_map(named).filter(|(key, _)| self.0.holds(key))
+        let (rest, protocol) = Protocol::ALL.into_iter().find_map(named)?;
+        let (key, view_path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        self.0.holds(key).then(|| (key, protocol, Some(view_path).filter(|path| !path.is_empty())))
     }
 
-    async fn answer(
-        &self,
-        key: &str,
-        protocol: Protocol,
-        sealed: &[u8],
-        client: &Client,
-    ) -> Response<Bytes> {
-        if client.wait_for_turn(0).await.is_err() {
+    async fn answer(&self, key: &str, query: SealedQuery<'_>) -> Response<Bytes> {
+        if query.client.wait_for_turn(0).await.is_err() {
             return text_response(StatusCode::SERVICE_UNAVAILABLE, "overloaded");
         }
-        match self.0.answer_here(key, protocol, sealed, client).await {
+        match self.0.answer_here(key, query).await {
             Ok(answer) => Response::new(answer),
             Err(status) => text_response(status, ""),
         }

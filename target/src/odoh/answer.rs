@@ -7,15 +7,15 @@ use http::header::EXPECT;
 use http::{Response, StatusCode};
 use oblique_credentials::AnswerFn;
 use oblique_odoh::{AnswerSealer, MAX_ANSWER_LEN, Protocol, binary_http};
-use oblique_server::{Asked, Asker, Client, DnsService, Doh, Transport, text_response};
-use oblique_wire::{Answer, Query, REPLY_BLOCK, Rcode, Rejection, ReplyStyle};
+use oblique_server::{Asked, Asker, Client, Doh, Transport, text_response};
+use oblique_wire::{Answer, ExtendedError, Query, REPLY_BLOCK, Rcode, Rejection, ReplyStyle};
 use tokio::time::Instant;
 
 /// Returns what a fleet calls once it has opened a query with a wrapped key.
 pub(crate) fn answer_fn(doh: Arc<Doh>) -> AnswerFn {
-    Box::new(move |sealer, client| {
+    Box::new(move |sealer, view_path, client| {
         let doh = doh.clone();
-        Box::pin(async move { answer(&doh, sealer, &client).await })
+        Box::pin(async move { answer(&doh, sealer, view_path.as_deref(), &client).await })
     })
 }
 
@@ -23,12 +23,13 @@ pub(crate) fn answer_fn(doh: Arc<Doh>) -> AnswerFn {
 pub(super) async fn answer(
     doh: &Doh,
     sealer: AnswerSealer,
+    view_path: Option<&str>,
     client: &Client,
 ) -> Result<Bytes, StatusCode> {
     let message = sealer.query().map_err(|_| StatusCode::BAD_REQUEST)?;
     let failed = |_| StatusCode::INTERNAL_SERVER_ERROR;
     let reply = match sealer.protocol() {
-        Protocol::Odoh => reply_to(&*doh.service, message, &doh.path, client)
+        Protocol::Odoh => reply_to(doh, message, view_path.unwrap_or(&doh.path), client)
             .await
             .ok_or(StatusCode::BAD_REQUEST)?,
         Protocol::Ohttp => {
@@ -51,12 +52,7 @@ async fn respond(doh: &Doh, message: &[u8], client: &Client) -> Response<Bytes> 
 }
 
 /// Returns `None` if the message is not a DNS query.
-async fn reply_to(
-    service: &(dyn DnsService + 'static),
-    message: &[u8],
-    path: &str,
-    client: &Client,
-) -> Option<Vec<u8>> {
+async fn reply_to(doh: &Doh, message: &[u8], path: &str, client: &Client) -> Option<Vec<u8>> {
     let at = Instant::now();
     let query = match Query::parse(message) {
         Ok(query) => query,
@@ -67,13 +63,19 @@ async fn reply_to(
         Err(Rejection::NotAQuery) => return None,
     };
     let asker = Asker::oblivious(client, path).sending(&query);
-    let mut answer = service.resolve_in_turn(&query.question, asker, client).await;
+    let mut answer = if doh.has_path(path) {
+        doh.service.resolve_in_turn(&query.question, asker, client).await
+    } else {
+        // Another machine of the fleet has taken the query, under another config.
+        let reason = "the machine that holds the key has no view at that path";
+        Answer::refusal(&query.question, ExtendedError::new(ExtendedError::OTHER, reason))
+    };
     let is_large = answer.message.len() > MAX_ANSWER_LEN / 2;
     if is_large && query.reply(&answer, ReplyStyle::Encrypted).len() > MAX_ANSWER_LEN {
         answer = Answer::empty(&query.question, Rcode::SERVFAIL);
     }
     let asked = Asked { query, transport: Transport::Odoh, client: client.address(), at };
     let mut reply = Vec::with_capacity(REPLY_BLOCK);
-    service.write_reply(&asked, &answer, ReplyStyle::Encrypted, &mut reply);
+    doh.service.write_reply(&asked, &answer, ReplyStyle::Encrypted, &mut reply);
     Some(reply)
 }

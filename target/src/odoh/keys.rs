@@ -7,10 +7,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::StatusCode;
 use oblique_credentials::{
-    ActiveCredentials, CredentialsError, Fleet, KeyRing, ListedKeys, SeedListener,
+    ActiveCredentials, CredentialsError, Fleet, KeyRing, ListedKeys, SealedQuery, SeedListener,
 };
 use oblique_odoh::{AnswerSealer, KeyFamily, Protocol, Suite};
-use oblique_server::{Client, Doh};
+use oblique_server::Doh;
 use oblique_service::{Failure, Shutdown};
 use oblique_tls::Seed;
 
@@ -25,8 +25,8 @@ pub(crate) struct KeyPlan {
 }
 
 enum KeySource {
-    /// A file in the state folder.
-    Own(KeyRing),
+    /// A file in the state folder, or a shared secret.
+    Own(Box<KeyRing>),
     /// The fleet's key of that name.
     Wrapped(String),
 }
@@ -42,10 +42,9 @@ enum Key {
     Own {
         /// The published version comes first, and then those that are still accepted.
         versions: Families,
-        /// The version that will follow, if it has been made.
+        /// The version that is announced beside it, most often the one that will follow.
         next: Families,
-        /// For how many seconds clients may keep the published version.
-        max_age: u64,
+        ring: Arc<KeyRing>,
     },
     Wrapped(Arc<dyn Fleet>, String),
 }
@@ -63,14 +62,22 @@ impl KeyPlan {
         if wrapped.pinned.is_some() && config.pinned_key {
             return Err(Failure::new("give pinned-key or [keys] pinned, not both"));
         }
+        let odoh = config.odoh.clone().unwrap_or_default();
+        if odoh.shared_secret.is_some() && config.pinned_key {
+            return Err(Failure::new(
+                "give pinned-key or [odoh] shared-secret, not both: each machine would make a \
+                 pinned key of its own, and only a fleet can share one",
+            ));
+        }
 
         let own = |file, rotation| {
             let path = config.key_tables().state_dir()?.join(file);
-            Ok::<_, Failure>(KeySource::Own(KeyRing::load(path, rotation)?))
+            Ok::<_, Failure>(KeySource::Own(KeyRing::load(path, rotation)?.into()))
         };
-        let rotating = match wrapped.odoh {
-            Some(name) => KeySource::Wrapped(name),
-            None => own("odoh-keys.json", Some(config.odoh.unwrap_or_default().rotation()))?,
+        let rotating = match (wrapped.odoh, &odoh.shared_secret) {
+            (Some(name), _) => KeySource::Wrapped(name),
+            (None, Some(file)) => KeySource::Own(KeyRing::shared(file, odoh.rotation())?.into()),
+            (None, None) => own("odoh-keys.json", Some(odoh.rotation()))?,
         };
         let pinned = match wrapped.pinned {
             Some(name) => Some(KeySource::Wrapped(name)),
@@ -96,27 +103,22 @@ impl KeyPlan {
 impl KeySource {
     fn start(self, credentials: &ActiveCredentials, shutdown: &Shutdown) -> Result<Key, Failure> {
         let ring = match self {
-            Self::Own(ring) => ring,
+            Self::Own(ring) => *ring,
             Self::Wrapped(name) => {
                 let fleet = credentials.fleet.clone().ok_or(CredentialsError::NoFleet)?;
                 return Ok(Key::Wrapped(fleet, name));
             }
         };
         let (versions, next) = (Families::default(), Families::default());
-        let key =
-            Key::Own { versions: versions.clone(), next: next.clone(), max_age: ring.max_age() };
         let deriving = |families: Families| -> SeedListener {
             Box::new(move |seeds: &[Seed]| {
                 let derived = seeds.iter().filter_map(|seed| KeyFamily::derive(seed).ok());
                 families.store(Arc::new(derived.collect()));
             })
         };
-        credentials.keep_rotating(
-            ring.giving_notice(deriving(next)),
-            deriving(versions),
-            shutdown,
-        )?;
-        Ok(key)
+        let ring = ring.giving_notice(deriving(next.clone()));
+        let ring = credentials.keep_rotating(ring, deriving(versions.clone()), shutdown)?;
+        Ok(Key::Own { versions, next, ring })
     }
 }
 
@@ -124,6 +126,13 @@ impl Keys {
     /// Returns whether queries of that protocol are taken.
     pub(crate) fn serve(&self, protocol: Protocol) -> bool {
         !protocol.uses_gateway() || self.has_gateway
+    }
+
+    /// Takes up a shared secret that has changed. All else of the keys waits for a restart.
+    pub(crate) fn reload(&self, plan: KeyPlan) {
+        if let (Key::Own { ring, .. }, KeySource::Own(newer)) = (&self.rotating, plan.rotating) {
+            ring.reload(*newer);
+        }
     }
 
     fn log_pinned(&self) {
@@ -162,14 +171,10 @@ impl Keys {
     pub(crate) async fn answer(
         &self,
         doh: &Doh,
-        protocol: Protocol,
-        sealed: &Bytes,
-        client: &Client,
+        query: SealedQuery<'_>,
     ) -> Result<Bytes, StatusCode> {
-        match (self.rotating.answer(doh, protocol, sealed, client).await, &self.pinned) {
-            (Err(UNKNOWN_KEY), Some(pinned)) => {
-                Box::pin(pinned.answer(doh, protocol, sealed, client)).await
-            }
+        match (self.rotating.answer(doh, query).await, &self.pinned) {
+            (Err(UNKNOWN_KEY), Some(pinned)) => Box::pin(pinned.answer(doh, query)).await,
             (outcome, _) => outcome,
         }
     }
@@ -180,10 +185,10 @@ impl Key {
     /// lack, and others pick from it at random.
     fn list(&self, protocol: Protocol, suite: Suite) -> Option<ListedKeys> {
         let mut list = match self {
-            Self::Own { versions, next, max_age } => ListedKeys {
+            Self::Own { versions, next, ring } => ListedKeys {
                 current: versions.load().first()?.public_keys(protocol),
                 next: next.load().iter().flat_map(|next| next.public_keys(protocol)).collect(),
-                max_age: *max_age,
+                max_age: ring.max_age(),
             },
             Self::Wrapped(fleet, name) => fleet.oblivious_keys(name, protocol)?,
         };
@@ -192,21 +197,16 @@ impl Key {
         Some(list)
     }
 
-    async fn answer(
-        &self,
-        doh: &Doh,
-        protocol: Protocol,
-        sealed: &Bytes,
-        client: &Client,
-    ) -> Result<Bytes, StatusCode> {
+    async fn answer(&self, doh: &Doh, query: SealedQuery<'_>) -> Result<Bytes, StatusCode> {
+        let SealedQuery { protocol, sealed, view_path, client } = query;
         match self {
             Self::Own { versions, next, .. } => {
                 // A key joins `versions` before it leaves `next`, so this order cannot miss it.
                 let sealer =
                     open(next.load().iter().chain(versions.load().iter()), protocol, sealed)?;
-                answer(doh, sealer, client).await
+                answer(doh, sealer, view_path, client).await
             }
-            Self::Wrapped(fleet, name) => fleet.answer_sealed(name, protocol, sealed, client).await,
+            Self::Wrapped(fleet, name) => fleet.answer_sealed(name, query).await,
         }
     }
 }
