@@ -231,7 +231,9 @@ impl<'a> Unit<'a> {
     /// The script that its package runs after an upgrade.
     fn postinst(&self) -> String {
         let package = if self.role == "client" { "oblique-client" } else { "oblique" };
-        format!("DPKG_MAINTSCRIPT_PACKAGE={package} /srv/project/packaging/postinst configure")
+        format!(
+            "DPKG_MAINTSCRIPT_PACKAGE={package} /srv/project/packaging/debian/postinst configure"
+        )
     }
 
     fn name(&self) -> String {

@@ -65,7 +65,7 @@ impl Machine {
              done
              cp configs/systemd/*.service configs/systemd/*.socket /etc/systemd/system
              cp configs/systemd/sysusers.conf /usr/lib/sysusers.d/oblique.conf
-             packaging/postinst configure",
+             packaging/debian/postinst configure",
         );
     }
 
