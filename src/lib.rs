@@ -29,6 +29,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Run a stub, a proxy and a target on this machine, and resolve a name through them
     Demo(demo::Args),
+    /// Make the stub this machine's resolver, or undo that
+    Setup(oblique_client::SetupArgs),
     /// Look a name up over ODoH, DoH, DoT, DoQ or plain DNS
     Query(Box<query::Args>),
     /// Look into a running stub, proxy or target, and change it without a restart
@@ -52,6 +54,7 @@ enum Command {
 pub fn toolbox() -> ExitCode {
     finish(match Command::parse() {
         Command::Demo(args) => demo::run(&args),
+        Command::Setup(args) => oblique_client::setup(&args),
         Command::Query(args) => query::run(&args),
         Command::Ctl(args) => oblique_daemon::ctl::run(&args),
         Command::Doctor(args) => oblique_client::doctor(&args),

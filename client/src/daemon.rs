@@ -86,6 +86,12 @@ pub struct StubRules {
 }
 
 impl Args {
+    /// Whether it gives neither a config nor any upstream.
+    pub(crate) fn is_bare(&self) -> bool {
+        let upstreams = [&self.proxy, &self.target, &self.server];
+        self.flags.config.is_none() && upstreams.iter().all(|urls| urls.is_empty())
+    }
+
     /// A stub has either servers or oblivious routes, so flags for one displace the config's other.
     fn apply_upstreams(&self, config: &mut Config) {
         if !self.proxy.is_empty() || !self.target.is_empty() {
@@ -187,6 +193,7 @@ impl Daemon for Args {
         let config = live.config.clone();
         let stub = Stub::start(live)?;
         let server = &environment.server;
+        environment.shutdown.spawn_background(crate::vpn::follow(stub.clone()));
         let current = stub.clone();
         let cache = CacheHandover(move || current.live().resolver.clone());
         environment.handover.register("cache", Arc::new(cache)).await;

@@ -8,6 +8,7 @@
 //!
 //! `plain` holds every way in which a name can leave unencrypted. [`Args`] is the daemon, `control`
 //! and `page` let its user see and steer it, and [`doctor`] finds out why it does not work.
+//! [`setup`] makes it the resolver of a whole machine.
 
 mod blocking;
 mod certificate;
@@ -22,14 +23,17 @@ mod plain;
 mod program;
 mod routes;
 mod rules;
+mod setup;
 mod skipped_lines;
 mod stub;
+mod vpn;
 
 pub use control::Command;
 pub use daemon::Args;
 pub use doctor::{DoctorArgs, doctor};
 pub use program::Program;
 pub use routes::signed_record;
+pub use setup::{SetupArgs, setup};
 
 /// Reads `bytes` as each kind of file that a user may give.
 #[cfg(fuzzing)]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use oblique_resolver::{Resolver, Settings, Source};
+use oblique_resolver::{Resolver, RuleSettings, Settings, Source};
 use oblique_service::{Failure, Shutdown};
 use zeroize::Zeroizing;
 
@@ -14,6 +14,7 @@ use crate::local::{Hosts, PrivateNames, SearchDomains, ZoneSet};
 use crate::plain::{Fallback, PlainDns, PlainSources};
 use crate::routes::Routes;
 use crate::rules;
+use crate::vpn::VpnZone;
 
 /// A config with every file read, which is ready to answer.
 pub struct Live {
@@ -25,6 +26,8 @@ pub struct Live {
     pub(crate) search_domains: Arc<SearchDomains>,
     /// The zones of the `[[rule]]` tables.
     pub(crate) ruled: ZoneSet,
+    /// The last of the config's rules are not the user's, but have been made for these.
+    pub(crate) vpn_zones: Vec<VpnZone>,
     pub(crate) bypassed: ZoneSet,
     pub(crate) time_servers: ZoneSet,
     pub(crate) plain: Arc<PlainDns>,
@@ -50,13 +53,24 @@ impl Live {
 
     /// Makes the routes anew, after a list of servers has changed.
     pub(crate) fn with_new_routes(&self) -> Result<Self, Failure> {
-        let config = self.config.clone();
-        Self::assemble(
-            config,
-            self.hosts.clone(),
-            self.blocking.clone(),
-            self.page_password.clone(),
-        )
+        self.with_vpn_zones(self.vpn_zones.clone())
+    }
+
+    pub(crate) fn with_vpn_zones(&self, vpn_zones: Vec<VpnZone>) -> Result<Self, Failure> {
+        let mut config = self.config.clone();
+        config.rule = self.users_rules().to_vec();
+        for zone in &vpn_zones {
+            config.rule.push(zone.rule()?);
+        }
+        let (hosts, blocking) = (self.hosts.clone(), self.blocking.clone());
+        Ok(Self {
+            vpn_zones,
+            ..Self::assemble(config, hosts, blocking, self.page_password.clone())?
+        })
+    }
+
+    pub(crate) fn users_rules(&self) -> &[RuleSettings] {
+        &self.config.rule[..self.config.rule.len() - self.vpn_zones.len()]
     }
 
     fn assemble(
@@ -96,6 +110,7 @@ impl Live {
                 [bypassed.clone(), time_servers.clone()],
                 routes.clone(),
             ),
+            vpn_zones: Vec::new(),
             bypassed,
             time_servers,
             config,

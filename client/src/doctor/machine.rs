@@ -1,7 +1,7 @@
 //! Checks this machine: who holds the stub's ports, and whether a stub that is running works.
 
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
+use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -14,6 +14,7 @@ use oblique_wire::{Name, QueryStyle, Question, Rcode, RecordType};
 use tokio::time::timeout;
 
 use super::report::{Fault, Section};
+use super::system::{self, RUN_SETUP, reachable};
 use crate::config::Config;
 
 enum Port {
@@ -24,7 +25,12 @@ enum Port {
     Unusable(std::io::Error),
 }
 
-pub(super) async fn examine(section: &mut Section, config: &Config, name: &Name) {
+pub(super) async fn examine(
+    section: &mut Section,
+    config: &Config,
+    name: &Name,
+    is_systems_config: bool,
+) {
     let socket = control_socket(config);
     let mut is_running = false;
     for address in config.addresses() {
@@ -44,14 +50,19 @@ pub(super) async fn examine(section: &mut Section, config: &Config, name: &Name)
         section.add("port", outcome);
     }
     if !is_running {
+        if is_systems_config {
+            let cause = "the stub is not running, so the system cannot use it";
+            section.add("system", Err(Fault::new(cause, RUN_SETUP)));
+        }
         return;
     }
     if let Some(socket) = socket {
         section.add("daemon", ask_status(socket).await);
     }
     if let Some(address) = config.dns.listen.first() {
-        section.add("daemon", ask_dns(*address, name).await);
+        section.add("daemon", ask_dns(reachable(address), name).await);
     }
+    system::examine(section, config, is_systems_config).await;
 }
 
 fn probe_port(address: SocketAddr, takes_udp: bool) -> Port {
@@ -127,16 +138,7 @@ async fn ask_status(socket: PathBuf) -> Result<String, Fault> {
     }
 }
 
-async fn ask_dns(mut address: SocketAddr, name: &Name) -> Result<String, Fault> {
-    match address {
-        SocketAddr::V4(any) if any.ip().is_unspecified() => {
-            address.set_ip(Ipv4Addr::LOCALHOST.into())
-        }
-        SocketAddr::V6(any) if any.ip().is_unspecified() => {
-            address.set_ip(Ipv6Addr::LOCALHOST.into())
-        }
-        _ => {}
-    }
+pub(crate) async fn ask_dns(address: SocketAddr, name: &Name) -> Result<String, Fault> {
     let question = Question::new(name.clone(), RecordType::SOA);
     let answer = match timeout(DNS_TIMEOUT, ask_plain(address, &question, QueryStyle::BARE)).await {
         Ok(Ok(answer)) => answer,

@@ -3,22 +3,28 @@
 mod machine;
 mod report;
 mod route;
+pub(crate) mod system;
+
+use std::path::Path;
 
 use futures_util::future::join_all;
+use oblique_daemon::Daemon;
 use oblique_resolver::RuleSettings;
-use oblique_service::{Failure, print};
+use oblique_service::{Failure, print, read_text};
 use oblique_upstream::{Connector, Error, PoolLimits, ServerUrl, Upstream};
 use oblique_wire::{Name, Question, RecordType};
 use tokio::time::timeout;
 
 use crate::blocking::Subscription;
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::control::status::counted;
 use crate::control::without_dot;
 use crate::daemon::Args;
 use crate::live::Live;
 use crate::routes::{Routes, server_lists};
+use crate::setup::CONFIG;
 use crate::stub::Stub;
+pub(crate) use machine::ask_dns;
 use report::{Fault, STEP_TIMEOUT, Section};
 
 /// The command line of `oblique doctor`.
@@ -34,11 +40,28 @@ pub struct DoctorArgs {
 /// Prints the report, and fails if anything in it is broken.
 pub fn doctor(args: &DoctorArgs) -> Result<(), Failure> {
     oblique_service::start_logging(tracing::Level::ERROR, Default::default());
-    let config = oblique_daemon::read_config(&args.client)?;
-    oblique_service::runtime(Some(1))?.block_on(examine(&config, &args.name))
+    let (config, is_systems_config) = if args.client.is_bare() {
+        (read_systems_config(&args.client)?, true)
+    } else {
+        let path = args.client.flags().config.as_deref();
+        (oblique_daemon::read_config(&args.client)?, path == Some(Path::new(CONFIG)))
+    };
+    oblique_service::runtime(Some(1))?.block_on(examine(&config, &args.name, is_systems_config))
 }
 
-async fn examine(config: &Config, name: &Name) -> Result<(), Failure> {
+fn read_systems_config(flags: &Args) -> Result<Config, Failure> {
+    let path = Path::new(CONFIG);
+    if matches!(path.try_exists(), Ok(false)) {
+        return Err(Failure::usage(format_args!(
+            "there is no {CONFIG}; run `oblique-client setup`, or give a --proxy and a --target"
+        )));
+    }
+    let mut config = config::parse(&read_text(path)?, path)?;
+    flags.apply(&mut config)?;
+    Ok(config)
+}
+
+async fn examine(config: &Config, name: &Name, is_systems_config: bool) -> Result<(), Failure> {
     let mut machine = Section::new("This machine");
     if let Err(error) = server_lists::refresh(config).await {
         machine.add("lists", Ok(format!("A list of servers could not be refreshed: {error}")));
@@ -46,7 +69,7 @@ async fn examine(config: &Config, name: &Name) -> Result<(), Failure> {
     let routes = Routes::new(config)?;
     // These read large files, which would spoil the routes' timings if they ran at the same time.
     examine_config(&mut machine, config).await;
-    machine::examine(&mut machine, config, name).await;
+    machine::examine(&mut machine, config, name, is_systems_config).await;
     let sections =
         join_all(routes.all().iter().map(|route| route::examine(route, config, name))).await;
 

@@ -10,8 +10,8 @@ pub(super) struct Section {
 }
 
 /// What is wrong, and what to do about it.
-pub(super) struct Fault {
-    cause: String,
+pub(crate) struct Fault {
+    pub(crate) cause: String,
     advice: String,
 }
 

@@ -11,7 +11,7 @@ use super::{Finding, Portal, Stub};
 use crate::blocking::{Group, Overrides};
 use crate::config::PrivateNamePolicy;
 use crate::live::Live;
-use crate::local::denial;
+use crate::local::{Tracer, denial};
 use crate::plain::Reason;
 
 /// It serves one question.
@@ -49,6 +49,10 @@ impl ClientView {
                 action: Action::Answer(answer),
                 by: "answered from a hosts file",
             });
+        }
+        if let Some(answer) = Tracer::answer(question) {
+            let by = "a tracer of `doctor` or `setup`, which is answered here";
+            return Some(Ruling { action: Action::Answer(answer), by });
         }
         (question.name.wire() == FIREFOX_CANARY).then(|| Ruling {
             action: Action::Answer(denial(question, Rcode::NXDOMAIN)),

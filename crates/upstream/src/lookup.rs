@@ -34,15 +34,29 @@ pub(crate) struct Found {
 }
 
 impl AddressLookup {
+    /// In `resolv.conf`, this starts a line that names a server which a stub has displaced. To the
+    /// C library the line is a comment.
+    pub const DISPLACED: &str = "#bootstrap";
+
+    /// Makes one that asks the servers in the text of a `resolv.conf`.
+    pub fn from_resolv_conf(text: &str) -> Self {
+        Self::Servers(text.lines().filter_map(|line| server_after("nameserver", line)).collect())
+    }
+
     /// Returns the plain DNS servers that it would ask now.
     pub fn servers(&self) -> Vec<SocketAddr> {
         match self {
             Self::System => system_name_servers(),
             Self::Servers(servers) => servers.to_vec(),
             Self::SystemServersExcept(excluded) => {
-                let mut servers = system_name_servers();
-                servers.retain(|server| !server.ip().is_loopback() && !excluded.contains(server));
-                servers
+                let others = |keyword| {
+                    let mut servers = servers_in_files(keyword);
+                    servers
+                        .retain(|server| !server.ip().is_loopback() && !excluded.contains(server));
+                    servers
+                };
+                let current = others("nameserver");
+                if current.is_empty() { others(Self::DISPLACED) } else { current }
             }
         }
     }
@@ -96,10 +110,14 @@ impl AddressLookup {
 
 /// Returns the plain DNS servers in the system's `resolv.conf` files.
 pub fn system_name_servers() -> Vec<SocketAddr> {
+    servers_in_files("nameserver")
+}
+
+fn servers_in_files(keyword: &str) -> Vec<SocketAddr> {
     let mut servers = Vec::new();
     for file in RESOLV_CONF_FILES {
         let text = std::fs::read_to_string(file).unwrap_or_default();
-        for server in text.lines().filter_map(name_server_on) {
+        for server in text.lines().filter_map(|line| server_after(keyword, line)) {
             if !servers.contains(&server) {
                 servers.push(server);
             }
@@ -125,9 +143,9 @@ pub fn system_search_domains() -> Vec<Name> {
     domains.filter(|domain| !domain.is_root()).collect()
 }
 
-fn name_server_on(line: &str) -> Option<SocketAddr> {
+fn server_after(keyword: &str, line: &str) -> Option<SocketAddr> {
     let mut words = line.split_whitespace();
-    if words.next()? != "nameserver" {
+    if words.next()? != keyword {
         return None;
     }
     let mut parts = words.next()?.splitn(2, '%');
@@ -209,11 +227,14 @@ impl Found {
 }
 
 /// When `/etc/resolv.conf` names only a local stub, the other files still name the network's own
-/// servers. They are those of systemd-resolved, NetworkManager and OpenWrt.
-const RESOLV_CONF_FILES: [&str; 4] = [
+/// servers. They are those of systemd-resolved, NetworkManager, resolvconf, the DHCP hooks that
+/// `setup` installs, and OpenWrt.
+const RESOLV_CONF_FILES: [&str; 6] = [
     "/etc/resolv.conf",
     "/run/systemd/resolve/resolv.conf",
     "/run/NetworkManager/no-stub-resolv.conf",
+    "/run/resolvconf/resolv.conf",
+    "/run/oblique-resolv.conf",
     "/tmp/resolv.conf.d/resolv.conf.auto",
 ];
 const NO_SERVER: &str = "there is no bootstrap server; set `bootstrap`";

@@ -1,0 +1,32 @@
+//! Asks and orders systemd.
+
+use std::path::Path;
+use std::process::Command;
+
+use oblique_service::{Context, Failure};
+
+pub(super) fn is_running() -> bool {
+    Path::new("/run/systemd/system").is_dir()
+}
+
+/// Returns what it prints.
+pub(super) fn systemctl(arguments: &[&str]) -> Result<String, Failure> {
+    let output = Command::new("systemctl").args(arguments).output().context("systemctl")?;
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+    if output.status.success() {
+        return Ok(text(&output.stdout));
+    }
+    Err(Failure::new(text(&output.stderr)).within(format!("systemctl {}", arguments.join(" "))))
+}
+
+pub(super) fn property(unit: &str, name: &str) -> Result<String, Failure> {
+    systemctl(&["show", "--value", "--property", name, unit])
+}
+
+/// Returns the last error that a unit's program has printed since `unix_time`.
+pub(super) fn last_error(unit: &str, unix_time: u64) -> Option<String> {
+    let since = format!("--since=@{unix_time}");
+    let output = Command::new("journalctl").args(["--output=cat", &since, "--unit", unit]).output();
+    let log = String::from_utf8_lossy(&output.ok()?.stdout).into_owned();
+    log.lines().rev().find_map(|line| line.strip_prefix("error: ")).map(str::to_owned)
+}
