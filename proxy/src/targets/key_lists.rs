@@ -16,6 +16,7 @@ use parking_lot::RwLock;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::tunnel_ration::TunnelRation;
 use crate::response::Refusal;
 
 /// One target's lists, by the path at which it serves each.
@@ -28,6 +29,8 @@ pub(crate) struct KeyLists {
     choices: RwLock<HashMap<String, Arc<[NamedKey]>>>,
     /// How often a list has been reported stale.
     reports: AtomicU64,
+    /// The tunnels through which stubs confirm what they have read.
+    pub(super) tunnels: parking_lot::Mutex<TunnelRation>,
 }
 
 /// A key list, and for how long it may be kept.
@@ -83,7 +86,10 @@ impl KeyLists {
             let fetched = fetch.await;
             let lifetime = match &fetched {
                 Ok(list) => {
-                    self.choices.write().insert(path.to_owned(), list.choices.clone());
+                    let old = self.choices.write().insert(path.to_owned(), list.choices.clone());
+                    if old.is_some_and(|old| old != list.choices) {
+                        self.tunnels.lock().handle_new_key(Instant::now());
+                    }
                     list.lifetime.clamp(MIN_LIFETIME, MAX_LIFETIME)
                 }
                 // A failure must not clear a live copy, or failing would be a way to swap keys.

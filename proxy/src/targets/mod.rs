@@ -4,6 +4,7 @@ mod key_lists;
 mod oversight;
 mod redirects;
 mod target;
+mod tunnel_ration;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

@@ -34,7 +34,6 @@ pub(crate) struct Target {
     root: Uri,
     timeout: Duration,
     queries: Option<Mutex<Bucket>>,
-    tunnels: Mutex<Bucket>,
     metrics: TargetMetrics,
     /// Set by a request or a tunnel that fails, and cleared by a request that gets a reply.
     is_suspect: AtomicBool,
@@ -65,7 +64,6 @@ impl Target {
             pool: Pool::new(connector, settings.pool),
             timeout: settings.timeout,
             queries: (settings.rate > 0).then(|| Bucket::for_rate(settings.rate, now).into()),
-            tunnels: Bucket::new(TUNNELS_PER_SECOND, TUNNEL_BURST, now).into(),
             metrics: TargetMetrics::new(settings.label),
             is_suspect: AtomicBool::new(false),
             failure: Mutex::default(),
@@ -92,7 +90,7 @@ impl Target {
     }
 
     pub(crate) fn admits_tunnel(&self) -> bool {
-        self.tunnels.lock().take(Instant::now())
+        self.key_lists.tunnels.lock().take(Instant::now())
     }
 
     /// Opens a bare TCP connection, for a tunnel.
@@ -126,8 +124,19 @@ impl Target {
         outcome
     }
 
-    /// Returns the shared copy of the key list for that protocol and suite.
+    /// Returns the shared copy of the key list for that protocol and suite, for a client to read.
     pub(crate) async fn key_list(
+        &self,
+        protocol: Protocol,
+        suite: Suite,
+        targets: &Targets,
+    ) -> Result<KeyList, Refusal> {
+        let copy = self.copy(protocol, suite, targets).await?;
+        self.key_lists.tunnels.lock().count_reading(Instant::now());
+        Ok(copy)
+    }
+
+    async fn copy(
         &self,
         protocol: Protocol,
         suite: Suite,
@@ -149,7 +158,7 @@ impl Target {
             return Ok(None);
         }
         // This proxy may have no copy yet, or an expired one. The box keeps a query's future small.
-        let copy = Box::pin(self.key_list(protocol, suite, targets)).await?;
+        let copy = Box::pin(self.copy(protocol, suite, targets)).await?;
         Ok(Some(copy).filter(|copy| !copy.choices.contains(key)))
     }
 
@@ -163,13 +172,13 @@ impl Target {
         if self.is_listed || self.key_lists.has_had_one() {
             return None;
         }
-        Some(Box::pin(self.key_list(protocol, Suite::MANDATORY, targets)))
+        Some(Box::pin(self.copy(protocol, Suite::MANDATORY, targets)))
     }
 
     /// Returns whether it has served a key list of either protocol, now or lately.
     pub(crate) async fn has_key_list(&self, targets: &Targets) -> bool {
         for protocol in Protocol::ALL {
-            if self.key_list(protocol, Suite::MANDATORY, targets).await.is_ok() {
+            if self.copy(protocol, Suite::MANDATORY, targets).await.is_ok() {
                 return true;
             }
         }
@@ -235,5 +244,3 @@ fn is_key_list(protocol: Protocol, bytes: &[u8]) -> bool {
 /// A list with one entry of no content.
 const MIN_KEY_LIST: usize = 6;
 const MAX_KEY_LIST: usize = 16 * 1024;
-const TUNNELS_PER_SECOND: f64 = 20.0;
-const TUNNEL_BURST: f64 = 60.0;
