@@ -7,6 +7,7 @@ mod floor;
 mod front;
 mod generator;
 mod keys;
+mod latency;
 mod load;
 mod mix;
 mod plan;
@@ -48,6 +49,7 @@ fn main() -> std::process::ExitCode {
         ("workers", scale::workers),
         ("front", front::run),
         ("stub", stub::run),
+        ("latency", latency::run),
         ("small", stub::small),
         ("generator", generator::run),
         ("capture", capture::run),
