@@ -75,6 +75,30 @@ fn glibc_and_dnsmasq_resolve_through_port_53_of_a_stub_that_has_given_up_root() 
 }
 
 #[test]
+fn a_query_notices_a_new_network_and_no_ticket_is_used_from_a_new_address() {
+    in_own_namespace(|| {
+        let site = Site::default();
+        let [_target, proxy, stub] = site.chain(["", "https.idle-timeout = '1s'", ""]);
+        eventually("a resumed session", || proxy.metric("handshakes_total resumed") >= 1.0);
+        // This moves the connection to the proxy, and not the way to the Internet that is watched.
+        let full = proxy.metric("handshakes_total full");
+        let line = "ip route replace table local local 127.0.0.1 dev lo src 10.9.9.9";
+        for line in ["ip address add 10.9.9.9/32 dev lo", line] {
+            stdout(&mut site.command(line));
+        }
+        eventually("a full handshake", || proxy.metric("handshakes_total full") > full);
+        assert!(!stub.log().contains("has changed"));
+
+        let line = "ip route replace table local local 127.0.0.1 dev lo src 127.0.0.1";
+        for line in [line, "ip route add default dev lo src 10.9.9.9"] {
+            stdout(&mut site.command(line));
+        }
+        assert_eq!(ask(stub.address, "a.any.z.test"), ANY);
+        assert_has!(stub.log(), "has changed");
+    });
+}
+
+#[test]
 fn a_change_of_network_drops_connections_tickets_answers_and_etags() {
     in_own_namespace(|| {
         let site = Site::default();

@@ -72,14 +72,15 @@ fn name() -> String {
 }
 
 #[test]
-fn a_round_trip_of_a_second_fails_no_query_once_the_key_is_known() {
+fn a_round_trip_of_a_second_fails_no_query_even_at_the_first_start() {
     let site = Site::default();
     let (_hop, address) = peer(&site, "socks5");
     let far = Relay::to(address);
     far.delay(500);
     let settings = format!("via = 'socks5://me:s3cret@{}'", far.address);
     let [_target, _proxy, stub] = site.chain(["", "", &settings]);
-    eventually("the key", || stub.status()["routes"][0]["key"] == "checked");
+    // It takes eight round trips, and the deadline is at 10.8 s.
+    assert_eq!(ask(stub.address, &name()), ANY);
     let connections = far.connections();
     for _ in 0..3 {
         assert_eq!(ask(stub.address, &name()), ANY);

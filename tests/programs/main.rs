@@ -39,6 +39,7 @@ mod stub_page;
 mod stub_roaming;
 mod stub_routes;
 mod stub_signing;
+mod stub_start;
 mod target;
 mod tls;
 mod transports;

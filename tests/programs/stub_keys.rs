@@ -68,8 +68,9 @@ impl Scripted {
 
     fn has_opened_only_the_record(&self) -> bool {
         let opened = &self.state.lock().opened;
+        let is_in_chain = |name: &str| name.ends_with("target.test.") || ".test.".ends_with(name);
         opened.iter().any(|(_, rtype, _)| *rtype == HTTPS)
-            && opened.iter().all(|(name, ..)| name.ends_with("target.test."))
+            && opened.iter().all(|(name, ..)| is_in_chain(name))
     }
 
     /// From now on the target has a new key, and answers 401 to the old one.
@@ -164,7 +165,11 @@ fn after_a_rejection_the_record_is_asked_for_only_over_the_route() {
 #[test]
 fn no_target_is_asked_for_the_record_of_another() {
     let world = Scripted::start();
-    let targets = "target = [{url = 'https://target.test:1'}, {url = 'https://target.test:2'}]";
+    let other = web::Fake::new(&world.site.pki, |_| list_reply(Bytes::new()));
+    let [one, two] = [&world.target, &other].map(|target| target.address.port());
+    let targets = format!(
+        "target = [{{url = 'https://target.test:{one}'}}, {{url = 'https://target.test:{two}'}}]"
+    );
     let stub = world.site.stub(
         &[world.proxy.address],
         &[],
@@ -178,7 +183,8 @@ fn no_target_is_asked_for_the_record_of_another() {
     let mut lookups = world.state.lock().opened.clone();
     lookups.retain(|(_, rtype, _)| *rtype == HTTPS);
     assert!(!lookups.is_empty());
-    assert!(lookups.iter().all(|(name, _, url)| url.contains(&format!("%3A{}&", &name[1..2]))));
+    let port = |name: &str| name[1..].split('.').next().unwrap().to_owned();
+    assert!(lookups.iter().all(|(name, _, url)| url.contains(&format!("%3A{}&", port(name)))));
 }
 
 #[test]

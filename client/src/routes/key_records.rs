@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -16,6 +17,7 @@ use oblique_wire::{Answer, ExtendedError, Header, Question};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
+use super::early_chain::EarlyChain;
 use super::https_records::{
     Channel, RouteRegistry, leads_to, parameters, question_about, ready_routes,
 };
@@ -45,10 +47,12 @@ pub(super) struct TargetRecord {
     /// The validator asks through `channel`, so only one lookup may run at a time.
     validator: tokio::sync::Mutex<Resolver>,
     channel: Arc<CurrentChannel>,
+    /// The validator has been used, and so may have the chain of trust.
+    has_asked: AtomicBool,
 }
 
 #[derive(Default)]
-struct CurrentChannel(Mutex<Option<Channel>>);
+struct CurrentChannel(Mutex<Option<(Channel, EarlyChain)>>);
 
 impl TargetRecord {
     pub(super) fn new(
@@ -82,6 +86,7 @@ impl TargetRecord {
             signed_targets: None,
             validator,
             channel,
+            has_asked: AtomicBool::new(false),
         })
     }
 
@@ -114,7 +119,7 @@ impl TargetRecord {
     /// Returns the answer if DNSSEC shows it to be genuine, or shows its zone to be unsigned.
     async fn validated(&self, question: &Question, channel: Channel) -> Option<Answer> {
         let validator = self.validator.lock().await;
-        let _in_use = self.channel.set(channel);
+        let _in_use = self.channel.set(self.ask_early(&channel), channel);
         validator.flush(&Flush {
             name: question.name.clone(),
             subtree: false,
@@ -122,6 +127,15 @@ impl TargetRecord {
         });
         let answer = validator.lookup(question).await.ok()?;
         answer.rcode().is_conclusive().then_some(answer)
+    }
+
+    /// Only the first lookup asks ahead, so that no reply can give a stub a habit of it.
+    fn ask_early(&self, channel: &Channel) -> EarlyChain {
+        let is_first = !self.has_asked.swap(true, Relaxed);
+        match self.target.host.to_string().parse() {
+            Ok(host) if is_first => EarlyChain::ask(&host, channel),
+            _ => EarlyChain::default(),
+        }
     }
 
     /// Returns the name under which it is remembered whether this key has been signed.
@@ -166,8 +180,8 @@ impl fmt::Debug for TargetRecord {
 }
 
 impl CurrentChannel {
-    fn set(&self, channel: Channel) -> ChannelInUse<'_> {
-        *self.0.lock() = Some(channel);
+    fn set(&self, early: EarlyChain, channel: Channel) -> ChannelInUse<'_> {
+        *self.0.lock() = Some((channel, early));
         ChannelInUse(self)
     }
 }
@@ -186,10 +200,14 @@ impl Source for CurrentChannel {
         &'a self,
         question: &'a Question,
     ) -> BoxFuture<'a, Result<Answer, ExtendedError>> {
-        let channel = self.0.lock().clone();
+        let current =
+            self.0.lock().as_mut().map(|(channel, early)| (channel.clone(), early.take(question)));
         Box::pin(async move {
-            let ended = ExtendedError::new(ExtendedError::OTHER, "the lookup has ended");
-            let mut answer = channel.ok_or(ended)?.ask(question).await?;
+            let ended = || ExtendedError::new(ExtendedError::OTHER, "the lookup has ended");
+            let mut answer = match current.ok_or_else(ended)? {
+                (_, Some(reply)) => reply.await.map_err(|_| ended())??,
+                (channel, None) => channel.ask(question).await?,
+            };
             // Where the validator has no anchor, it would pass the upstream's word on as its own.
             answer.set_flag(Header::AD, false);
             Ok(answer)

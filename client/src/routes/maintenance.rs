@@ -1,6 +1,7 @@
 //! What the routes do between queries: probes, open connections, and changes of network.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -10,7 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::health::Health;
-use super::network_change::NetworkWatch;
+use super::network_change::{Change, NetworkWatch};
 use super::probes::{ProbeSchedule, Usage};
 use super::route::Route;
 
@@ -19,6 +20,10 @@ pub(super) struct Maintenance {
     probe_wanted: Arc<Notify>,
     keep_warm: Duration,
     usage: Mutex<Usage>,
+    /// It is set while [`Maintenance::run`] polls it.
+    network: Mutex<Option<NetworkWatch>>,
+    /// The routes have been reset, and the rest of the stub has not been told.
+    has_moved: AtomicBool,
 }
 
 #[derive(Clone, Copy)]
@@ -34,10 +39,18 @@ impl Maintenance {
         keep_warm: Duration,
     ) -> Self {
         let usage = Usage { queries: 0, last_query: Instant::now(), is_active: true };
-        Self { routes, probe_wanted, keep_warm, usage: usage.into() }
+        Self {
+            routes,
+            probe_wanted,
+            keep_warm,
+            usage: usage.into(),
+            network: Mutex::default(),
+            has_moved: AtomicBool::new(false),
+        }
     }
 
     pub(super) fn note_query(&self) {
+        self.follow_network(NetworkWatch::poll_for_query);
         let mut usage = self.usage.lock();
         usage.queries += 1;
         usage.last_query = Instant::now();
@@ -45,7 +58,7 @@ impl Maintenance {
 
     pub(super) async fn run(self: Arc<Self>, on_network_change: impl Fn()) {
         let mut schedule = ProbeSchedule::new(self.routes.len(), Instant::now());
-        let mut network = NetworkWatch::new();
+        *self.network.lock() = Some(NetworkWatch::new());
         let mut busy = vec![false; self.routes.len()];
         let mut running = FuturesUnordered::new();
         let mut ticks = interval(TICK);
@@ -60,14 +73,11 @@ impl Maintenance {
                     false
                 }
             };
-            if is_tick && let Some(change) = network.poll() {
-                tracing::info!(
-                    "the network or the clock has changed; dropping the cache, connections and session tickets"
-                );
+            if is_tick {
+                self.follow_network(NetworkWatch::poll);
+            }
+            if self.has_moved.swap(false, Relaxed) {
                 on_network_change();
-                for route in &self.routes {
-                    route.reset(change.slept);
-                }
             }
 
             let mut usage = *self.usage.lock();
@@ -85,6 +95,20 @@ impl Maintenance {
                 }
             }
         }
+    }
+
+    fn follow_network(&self, poll: fn(&mut NetworkWatch) -> Option<Change>) {
+        // The lock keeps other queries off the old connections until those are gone.
+        let mut network = self.network.lock();
+        let Some(change) = network.as_mut().and_then(poll) else { return };
+        for route in &self.routes {
+            route.reset(change.slept);
+        }
+        tracing::info!(
+            "the network or the clock has changed; dropping the cache, connections and session tickets"
+        );
+        self.has_moved.store(true, Relaxed);
+        self.probe_wanted.notify_one();
     }
 
     async fn perform(&self, index: usize, job: Job) -> usize {

@@ -5,8 +5,9 @@
 //! or fails. Between queries, [`maintenance`] sends the [`probes`] from which their [`health`] is known.
 
 mod address_book;
+mod confirmed_keys;
+mod early_chain;
 mod health;
-mod hedging;
 mod https_records;
 mod key_records;
 mod maintenance;
@@ -27,13 +28,13 @@ use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::FuturesUnordered;
 use oblique_resolver::{Source, UpstreamStatus};
 use oblique_service::{Failure, Shutdown};
+use oblique_upstream::HedgeBudget;
 use oblique_wire::{Answer, ExtendedError, Question, Rcode};
 use rand::seq::SliceRandom;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::config::{Config, Strategy};
 use health::HealthRank;
-use hedging::HedgeBudget;
 pub use key_records::signed_record;
 use maintenance::Maintenance;
 use pairing::Paired;
@@ -63,7 +64,7 @@ impl Routes {
             strategy: config.routes.strategy,
             maintenance: maintenance.into(),
             turn: AtomicUsize::new(0),
-            hedges: HedgeBudget::full(),
+            hedges: HedgeBudget::one_in(QUERIES_PER_HEDGE),
             deadline: dialer.stretch(DEADLINE),
             silence: dialer.stretch(SILENCE),
             rotate_every: config.via.as_ref().map(|_| config.routes.rotate_via_every.0),
@@ -78,6 +79,7 @@ impl Routes {
         if let Some(book) = self.paired.addresses.clone() {
             tasks.spawn_background(book.keep_current(self.all().to_vec()));
         }
+        self.paired.confirmed_keys.start(tasks);
         tasks.spawn_background(self.maintenance.clone().run(on_network_change));
         if let Some(interval) = self.rotate_every {
             for route in self.all() {
@@ -283,5 +285,7 @@ impl Source for Routes {
 /// This is under the three seconds after which the most impatient resolver libraries give up.
 const DEADLINE: Duration = Duration::from_millis(2700);
 const MAX_ATTEMPTS: usize = 4;
+/// A hedge on a second route may show the name to another target.
+const QUERIES_PER_HEDGE: usize = 25;
 /// A route that answers nothing for this long while a query waits may be dead.
 const SILENCE: Duration = Duration::from_millis(500);

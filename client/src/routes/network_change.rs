@@ -3,11 +3,12 @@
 //! After a move, old connections are dead, and old session tickets would link the two places.
 
 use std::net::{IpAddr, UdpSocket};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 pub(super) struct NetworkWatch {
     addresses: [Option<IpAddr>; 2],
     polled_at: SystemTime,
+    polled_for_query: Option<Instant>,
 }
 
 pub(super) struct Change {
@@ -17,7 +18,11 @@ pub(super) struct Change {
 
 impl NetworkWatch {
     pub(super) fn new() -> Self {
-        Self { addresses: outgoing_addresses(), polled_at: SystemTime::now() }
+        Self {
+            addresses: outgoing_addresses(),
+            polled_at: SystemTime::now(),
+            polled_for_query: None,
+        }
     }
 
     /// Returns what has changed since the last call. It must be called about once a second.
@@ -28,6 +33,16 @@ impl NetworkWatch {
             Ok(_) if self.addresses == before.addresses => None,
             _ => Some(Change { slept: Duration::ZERO }),
         }
+    }
+
+    /// Polls before a query is sent on a connection that may be dead. A burst needs only one poll.
+    pub(super) fn poll_for_query(&mut self) -> Option<Change> {
+        if self.polled_for_query.is_some_and(|at| at.elapsed() < MIN_GAP) {
+            return None;
+        }
+        let change = self.poll();
+        self.polled_for_query = Some(Instant::now());
+        change
     }
 }
 
@@ -41,4 +56,5 @@ fn outgoing_addresses() -> [Option<IpAddr>; 2] {
     })
 }
 
+const MIN_GAP: Duration = Duration::from_millis(20);
 const MAX_GAP: Duration = Duration::from_secs(30);

@@ -11,6 +11,7 @@ use oblique_upstream::{
 use tokio::sync::Notify;
 
 use super::address_book::AddressBook;
+use super::confirmed_keys::ConfirmedKeys;
 use super::https_records::{EchRecords, RouteRegistry};
 use super::key_records::TargetRecord;
 use super::operators::{self, OperatorId, OperatorsInUse};
@@ -25,6 +26,7 @@ pub(super) struct Paired {
     pub(super) routes: Vec<Arc<Route>>,
     pub(super) operators: OperatorsInUse,
     pub(super) addresses: Option<Arc<AddressBook>>,
+    pub(super) confirmed_keys: ConfirmedKeys,
     /// Why there are no routes, if there are none.
     pub(super) why_none: String,
 }
@@ -54,6 +56,7 @@ pub(super) fn pair(config: &Config, probe_wanted: &Arc<Notify>) -> Result<Paired
         paired: Paired {
             // A first hop looks the addresses up itself.
             addresses: config.via.is_none().then(|| AddressBook::load(config).into()),
+            confirmed_keys: ConfirmedKeys::new(config),
             ..Paired::default()
         },
     };
@@ -193,8 +196,10 @@ impl Builder<'_> {
                 }
                 let is_unchecked = must_differ && !is_hidden && proxy.known_address().is_none();
                 let target_address = target.known_address().filter(|_| is_unchecked);
+                let route = OdohRoute::new(path, pool, fetcher);
+                self.paired.confirmed_keys.add(&route, target, self.config.routes.post_quantum);
                 self.add(RouteKind::Oblivious {
-                    route: OdohRoute::new(path, pool, fetcher),
+                    route,
                     target_network: target_address.map(operators::network_of),
                 });
                 self.paired.operators.proxies.insert(*proxy_operator);
@@ -255,7 +260,9 @@ impl Builder<'_> {
     }
 
     fn pool_to(&self, proxy: &Endpoint) -> Result<Arc<Pool<HttpConnection>>, Failure> {
-        Ok(Pool::new(self.connector(proxy, Role::Proxy)?, self.pool_limits()).into())
+        // Through a first hop, the handshakes do not show how long a round trip will take.
+        let limits = PoolLimits { pings_early: self.config.via.is_none(), ..self.pool_limits() };
+        Ok(Pool::new(self.connector(proxy, Role::Proxy)?, limits).into())
     }
 
     fn connector(&self, endpoint: &Endpoint, role: Role) -> Result<Connector, Failure> {

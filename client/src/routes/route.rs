@@ -212,6 +212,13 @@ impl Route {
     /// counts as a failed probe, since no name is involved.
     pub(super) async fn warm(&self) -> bool {
         let started = Instant::now();
+        // A check opens a tunnel while the connection is made. A route that is down is spared that.
+        if let Some(route) = self.oblivious()
+            && !self.health().is_down()
+            && self.check_networks().await.is_ok()
+        {
+            route.start_check();
+        }
         if let Err(error) = self.connect().await {
             self.fail_probe(started, false, &self.blame_first_hop(error));
             return false;

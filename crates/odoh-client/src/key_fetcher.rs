@@ -10,11 +10,8 @@ use http::header::CACHE_CONTROL;
 use http::{HeaderValue, Response, StatusCode};
 use oblique_net::media;
 use oblique_odoh::key_headers::{KEY_CHECK, NamedKey, next_key};
-use oblique_odoh::{Protocol, PublicKey, Suite};
-use oblique_upstream::{
-    Connection, Connector, Dialer, Error, HttpConnection, Pool, Scheme, ServerUrl, TlsOptions,
-    Tunnel,
-};
+use oblique_odoh::{PublicKey, Suite};
+use oblique_upstream::{Connector, Dialer, Error, HttpConnection, Pool, TlsOptions};
 use oblique_wire::{Answer, Question};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
@@ -22,8 +19,8 @@ use tokio::time::{Instant, timeout_at};
 use crate::key_trust::{
     Basis, Evidence, KeyList, KeyTrust, Lookup, Outcome, Purpose, Refusal, Request,
 };
-use crate::messages::key_list_request;
-use crate::{Cause, Hop, MAX_REDIRECTS, Path, RouteError};
+use crate::own_list::{MAX_LIST_BYTES, TunnelledFetch, get_key_list};
+use crate::{Cause, Hop, Path, RouteError};
 
 /// Fetches one target's key.
 #[derive(Debug)]
@@ -157,13 +154,19 @@ impl KeyFetcher {
     ) -> Checked {
         let deadline = Instant::now() + self.direct.dialer().stretch(CHECK_TIMEOUT);
         let mut last_error = None;
+        let mut tunnel = None;
         let outcome = loop {
             if self.was_signed() {
                 trust.lock().handle_signed_before(Instant::now());
             }
             let Some(request) = trust.lock().request() else { break Outcome::Unchanged };
-            let gathered =
-                timeout_at(deadline, self.gather(request, path, first_hop, &carrier)).await;
+            if trust.lock().foresees_tunnel(Instant::now()) {
+                self.start_early(&mut tunnel, request, path, first_hop);
+            } else if request != Request::ListThroughTunnel {
+                tunnel = None;
+            }
+            let gathering = self.gather(request, path, first_hop, &carrier, &mut tunnel);
+            let gathered = timeout_at(deadline, gathering).await;
             let gathered = gathered.unwrap_or_else(|_| Err(path.timed_out(first_hop)));
             let evidence = gathered.unwrap_or_else(|error| {
                 last_error = Some(error);
@@ -190,25 +193,48 @@ impl KeyFetcher {
         Checked { outcome, error: Some(error) }
     }
 
+    /// Takes the tunnel as far as it can go beside `request`. Opening it takes as long as connecting
+    /// and reading the copy, and the target hears nothing until there is a copy to confirm.
+    fn start_early(
+        &self,
+        tunnel: &mut Option<TunnelledFetch>,
+        request: Request,
+        path: &Path,
+        first_hop: &Pool<HttpConnection>,
+    ) {
+        if !matches!(request, Request::SharedCopy { .. }) {
+            tunnel.get_or_insert_with(|| self.open_tunnel(path, first_hop)).proceed();
+        } else if self.may_have_copy(path) && !first_hop.is_connected() {
+            *tunnel = Some(self.open_tunnel(path, first_hop));
+        }
+    }
+
     async fn gather(
         &self,
         request: Request,
         path: &Path,
         first_hop: &Pool<HttpConnection>,
         carrier: &Option<Arc<dyn Carrier>>,
+        tunnel: &mut Option<TunnelledFetch>,
     ) -> Result<Evidence<PublicKey>, RouteError> {
         self.check_pinned(path)?;
         match request {
             Request::SignedRecord(lookup) => Ok(self.look_up_record(carrier.clone(), lookup).await),
-            Request::SharedCopy { .. } if self.skips_proxy(path) || path.has_fixed_relay() => {
-                Ok(Evidence::Absent)
-            }
+            Request::SharedCopy { .. } if !self.may_have_copy(path) => Ok(Evidence::Absent),
             Request::SharedCopy { is_recheck } => self.ask_proxy(path, first_hop, is_recheck).await,
             Request::ListThroughTunnel => {
-                self.ask_target(path, &self.tunnelled(path, first_hop.connector())).await
+                let tunnel = tunnel.take().unwrap_or_else(|| self.open_tunnel(path, first_hop));
+                read_own_list(path, tunnel.finish().await)
             }
-            Request::ListDirectly => self.ask_target(path, &self.direct).await,
+            Request::ListDirectly => {
+                let list = path.protocol().key_list_path(self.listed_suite());
+                read_own_list(path, get_key_list(path.protocol(), &self.direct, list).await)
+            }
         }
+    }
+
+    fn may_have_copy(&self, path: &Path) -> bool {
+        !self.skips_proxy(path) && !path.has_fixed_relay()
     }
 
     fn skips_proxy(&self, path: &Path) -> bool {
@@ -263,30 +289,9 @@ impl KeyFetcher {
         if keeps_no_copy { Ok(Evidence::Absent) } else { Err(error) }
     }
 
-    /// Returns a connector to the target whose connections pass through the proxy.
-    fn tunnelled(&self, path: &Path, proxy: &Connector) -> Connector {
-        let tunnel = Tunnel::http(proxy, path.token());
-        let timeout = proxy.dialer().stretch(TUNNEL_TIMEOUT);
-        let dialer = Dialer { tunnel: Some(Arc::new(tunnel)), timeout, ..Dialer::default() };
-        let target = ServerUrl { address: None, ..self.direct.url().clone() };
-        Connector::new(target, dialer, self.direct.tls_options())
-    }
-
-    async fn ask_target(
-        &self,
-        path: &Path,
-        connector: &Connector,
-    ) -> Result<Evidence<PublicKey>, RouteError> {
-        let path_of_list = path.protocol().key_list_path(self.listed_suite());
-        let asking = get_key_list(path.protocol(), connector, path_of_list);
-        let response = asking.await.map_err(|error| match error {
-            Error::Tunnel(_) => path.blame(Hop::Proxy, error),
-            _ => path.blame(Hop::Target, error),
-        })?;
-        if response.status() != StatusCode::OK {
-            return Err(path.blame(Hop::Target, Cause::Status(response.status().as_u16())));
-        }
-        read_list(path, &response).map(Evidence::Listed)
+    fn open_tunnel(&self, path: &Path, first_hop: &Pool<HttpConnection>) -> TunnelledFetch {
+        let list = path.protocol().key_list_path(self.listed_suite());
+        TunnelledFetch::open(path, first_hop.connector(), &self.direct, list)
     }
 
     /// Keeps the keys of the wanted suite, in a form that queries can share.
@@ -314,32 +319,18 @@ impl KeyFetcher {
     }
 }
 
-/// A gateway may redirect (RFC 9540, section 5). Where it points is used for this one request and
-/// then forgotten, since it may point each client somewhere else.
-async fn get_key_list(
-    protocol: Protocol,
-    connector: &Connector,
-    path: String,
-) -> Result<Response<Bytes>, Error> {
-    let mut at = ServerUrl { path, ..connector.url().clone() };
-    let (mut connection, _) = HttpConnection::open(connector).await?;
-    let mut redirects_left = if protocol.uses_gateway() { MAX_REDIRECTS } else { 0 };
-    loop {
-        let request = key_list_request(protocol, at.uri(at.path_or("/"))?);
-        let response = connection.send(request, MAX_LIST_BYTES).await?;
-        let to = at.redirected_by(&response).filter(|to| to.scheme == Scheme::Https);
-        let Some(to) = to.filter(|_| redirects_left > 0) else { return Ok(response) };
-        if !at.is_same_server(&to) || connection.is_closed() {
-            // A gateway must not be able to point us at the devices of this network.
-            let public_only = !connector.url().is_same_server(&to);
-            let dialer = Dialer { public_only, ..connector.dialer().clone() };
-            let ech = connector.tls_options().ech.filter(|_| !public_only);
-            let tls = TlsOptions { ech, ..connector.tls_options() };
-            (connection, _) =
-                HttpConnection::open(&Connector::new(to.clone(), dialer, tls)).await?;
-        }
-        (at, redirects_left) = (to, redirects_left - 1);
+fn read_own_list(
+    path: &Path,
+    fetched: Result<Response<Bytes>, Error>,
+) -> Result<Evidence<PublicKey>, RouteError> {
+    let response = fetched.map_err(|error| match error {
+        Error::Tunnel(_) => path.blame(Hop::Proxy, error),
+        _ => path.blame(Hop::Target, error),
+    })?;
+    if response.status() != StatusCode::OK {
+        return Err(path.blame(Hop::Target, Cause::Status(response.status().as_u16())));
     }
+    read_list(path, &response).map(Evidence::Listed)
 }
 
 fn read_list(path: &Path, response: &Response<Bytes>) -> Result<KeyList<PublicKey>, RouteError> {
@@ -350,8 +341,5 @@ fn read_list(path: &Path, response: &Response<Bytes>) -> Result<KeyList<PublicKe
     Ok(KeyList { keys, lifetime, next, is_enforced: response.headers().contains_key(KEY_CHECK) })
 }
 
-const MAX_LIST_BYTES: usize = 16 * 1024;
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(3600);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
-/// A tunnel needs two TLS handshakes, one of them over both hops.
-const TUNNEL_TIMEOUT: Duration = Duration::from_secs(6);

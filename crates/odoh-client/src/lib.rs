@@ -11,6 +11,7 @@ mod key_fetcher;
 pub mod key_trust;
 pub mod messages;
 mod metrics;
+mod own_list;
 mod path;
 mod route;
 

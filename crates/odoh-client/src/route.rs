@@ -12,10 +12,11 @@ use oblique_service::Throttle;
 use oblique_upstream::{Dialer, Error, HttpConnection, Pool};
 use oblique_wire::{Answer, QueryStyle, Question};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::key_fetcher::Checked;
-use crate::key_trust::{Basis, KeyTrust, Outcome, Purpose, Refusal};
+use crate::key_trust::{Basis, Confirmation, KeyTrust, Outcome, Purpose, Refusal};
 use crate::{Carrier, Cause, Hop, KeyFetcher, Path, RouteError, metrics};
 
 /// A proxy, a target, and the target's key as learnt through that proxy. Clones share everything.
@@ -29,6 +30,7 @@ struct Inner {
     trust: Mutex<KeyTrust<Arc<PublicKey>>>,
     /// The check that is running, or else the last one. It is locked after `trust`.
     latest_check: Mutex<Option<SharedCheck>>,
+    check_ended: Notify,
     warning: Throttle,
 }
 
@@ -55,6 +57,7 @@ impl Route {
             fetcher,
             trust,
             latest_check: Mutex::default(),
+            check_ended: Notify::new(),
             warning: Throttle::new(),
         }))
     }
@@ -92,9 +95,7 @@ impl Route {
             let check = {
                 let now = Instant::now();
                 let mut trust = self.0.trust.lock();
-                if trust.start_check(now) {
-                    *self.0.latest_check.lock() = Some(self.spawn_check());
-                }
+                self.start_if_due(&mut trust, now);
                 if let Some(key) = trust.key_for(Purpose::Query, now) {
                     return Ok(key.clone());
                 }
@@ -108,6 +109,22 @@ impl Route {
             }
         }
         Err(self.path().blame(Hop::Target, Cause::StaleKey))
+    }
+
+    /// Starts a check of the key if one is due, and does not wait for it.
+    pub fn start_check(&self) {
+        self.start_if_due(&mut self.0.trust.lock(), Instant::now());
+    }
+
+    /// Starts from the confirmation that an earlier run had.
+    pub fn resume(&self, earlier: Confirmation<Arc<PublicKey>>) {
+        self.0.trust.lock().handle_earlier_run(earlier, Instant::now());
+    }
+
+    /// Waits until a check has ended since the last call, and returns what a later run may resume.
+    pub async fn confirmation_after_check(&self) -> Option<Confirmation<Arc<PublicKey>>> {
+        self.0.check_ended.notified().await;
+        self.0.trust.lock().confirmation()
     }
 
     /// Returns why its key is trusted, if it has one now.
@@ -186,6 +203,12 @@ impl Route {
         Ok((answer.map_err(|error| path.blame(Hop::Target, Error::from(error)))?, timings))
     }
 
+    fn start_if_due(&self, trust: &mut KeyTrust<Arc<PublicKey>>, now: Instant) {
+        if trust.start_check(now) {
+            *self.0.latest_check.lock() = Some(self.spawn_check());
+        }
+    }
+
     /// The check runs as a task of its own, so that it outlives a caller who gives up.
     fn spawn_check(&self) -> SharedCheck {
         let route = self.clone();
@@ -194,6 +217,7 @@ impl Route {
             let carrier = Arc::new(route.clone());
             let checked = fetcher.run_check(trust, path, first_hop, Some(carrier)).await;
             route.report(&checked);
+            route.0.check_ended.notify_one();
             checked.error
         });
         task.map(|joined| joined.ok().flatten()).boxed().shared()

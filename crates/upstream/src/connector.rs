@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use http::HeaderValue;
 use oblique_net::Stream;
+use parking_lot::Mutex;
 use rustls::HandshakeKind;
 use rustls::pki_types::ServerName;
 use tokio::net::UdpSocket;
@@ -27,6 +28,8 @@ pub struct Connector {
     addresses: AddressCache,
     endpoints: Endpoints,
     authorization: Option<HeaderValue>,
+    /// This machine's address in the latest TCP connection.
+    source: Mutex<Option<IpAddr>>,
 }
 
 /// A connection that a [`Connector`] can open and a [`Pool`](crate::Pool) can keep.
@@ -68,6 +71,7 @@ impl Connector {
             addresses: AddressCache::default(),
             endpoints: Endpoints::default(),
             authorization: None,
+            source: Mutex::default(),
         }
     }
 
@@ -153,7 +157,9 @@ impl Connector {
             }
             let attempt =
                 |address| async move { self.dialer.tcp(self.url.socket_address(address)?).await };
-            Ok(Box::new(race(&addresses, attempt).await?) as Box<dyn Stream>)
+            let stream = race(&addresses, attempt).await?;
+            self.note_source(stream.local_addr()?.ip());
+            Ok(Box::new(stream) as Box<dyn Stream>)
         };
         let stream = timeout(self.dialer.timeout, connecting).await;
         setup.connect = Some(started.elapsed());
@@ -202,6 +208,14 @@ impl Connector {
         self.endpoints.forget();
         if let Some(tunnel) = &self.dialer.tunnel {
             tunnel.forget_identity();
+        }
+    }
+
+    /// A ticket would link two addresses of this machine, and a dead connection may be replaced
+    /// before anything else has noticed the move.
+    fn note_source(&self, source: IpAddr) {
+        if self.source.lock().replace(source).is_some_and(|last| last != source) {
+            self.tls.forget_sessions();
         }
     }
 

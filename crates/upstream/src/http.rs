@@ -152,6 +152,8 @@ impl Connection for HttpConnection {
         let round_trip = async {
             let mut pings = pings.lock().await;
             let Some(pings) = pings.as_mut() else { return false };
+            // The pong of an abandoned ping may be long past, and says nothing of now.
+            let _ = poll_fn(|cx| pings.poll_pong(cx)).now_or_never();
             // This fails if an abandoned ping is still out, whose pong will do as well.
             let _ = pings.send_ping(h2::Ping::opaque());
             poll_fn(|cx| pings.poll_pong(cx)).await.is_ok()

@@ -13,9 +13,10 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either, Shared, select};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::{Connection, Connector, Error, Setup};
+use crate::early_pings::EarlyPings;
+use crate::{Connection, Connector, Error, HedgeBudget, Setup};
 
 /// Shares connections among requests, and sends again what a dying connection dropped.
 ///
@@ -31,11 +32,19 @@ pub struct PoolLimits {
     pub requests: usize,
     /// How long an unused connection is kept.
     pub idle_timeout: Duration,
+    /// Pings as soon as a request is late, and so finds a lost packet or a dead connection within a
+    /// few round trips. It is for a client on a home or mobile network.
+    pub pings_early: bool,
 }
 
 impl Default for PoolLimits {
     fn default() -> Self {
-        Self { connections: 4, requests: 4096, idle_timeout: Duration::from_secs(120) }
+        Self {
+            connections: 4,
+            requests: 4096,
+            idle_timeout: Duration::from_secs(120),
+            pings_early: false,
+        }
     }
 }
 
@@ -48,6 +57,8 @@ struct Inner<C> {
     state: Mutex<State<C>>,
     /// Tells those who wait for a dial that a suspect connection has answered after all.
     suspect_answered: Notify,
+    /// Bounds the requests that are sent again on the word of an early ping alone.
+    hedges: HedgeBudget,
 }
 
 struct State<C> {
@@ -77,6 +88,7 @@ impl<C: Connection> Pool<C> {
             capacity: AtomicUsize::new(limits.requests),
             state: state.into(),
             suspect_answered: Notify::new(),
+            hedges: HedgeBudget::one_in(REQUESTS_PER_HEDGE),
         }))
     }
 
@@ -93,6 +105,9 @@ impl<C: Connection> Pool<C> {
     {
         let _slot = RequestSlot::take(&self.0.requests, self.0.limits.requests)?;
         let started = Instant::now();
+        if self.0.limits.pings_early {
+            self.0.hedges.count_query();
+        }
         let mut tries = 0;
         loop {
             let lease = match self.lease().await {
@@ -101,11 +116,12 @@ impl<C: Connection> Pool<C> {
             };
             let member = &lease.0;
             let attempt = pin!(self.attempt(member, &request));
-            let outcome = match select(attempt, pin!(member.wait_until_suspect(started))).await {
+            let replacement = pin!(self.wait_for_replacement(member, started));
+            let outcome = match select(attempt, replacement).await {
                 Either::Left((outcome, _)) => outcome,
-                Either::Right(((), attempt)) => {
+                Either::Right((lease, attempt)) => {
                     let resent = Box::pin(async {
-                        let lease = self.lease().await?;
+                        let lease = lease?;
                         self.attempt(&lease.0, &request).await
                     });
                     return first_success(attempt, resent).await;
@@ -179,12 +195,57 @@ impl<C: Connection> Pool<C> {
         F: Future<Output = Result<T, Error>>,
     {
         let reply = request(member.connection.clone()).await?;
+        self.note_sign_of_life(member);
+        Ok(reply)
+    }
+
+    fn note_sign_of_life(&self, member: &Member<C>) {
         member.signs_of_life.fetch_add(1, Relaxed);
         if member.is_suspect() {
             member.is_suspect.store(false, Relaxed);
             self.0.suspect_answered.notify_waiters();
         }
-        Ok(reply)
+    }
+
+    /// Completes with another connection, once `member` has stayed silent while that was opened.
+    /// A delay on the path holds both up, and so has no request sent twice.
+    async fn wait_for_replacement(
+        &self,
+        member: &Member<C>,
+        request_started: Instant,
+    ) -> Result<Lease<C>, Error> {
+        loop {
+            member.wait_until_suspect(request_started).await;
+            let lease = Box::pin(self.lease_while_listening(member, request_started)).await;
+            if member.is_suspect() {
+                return lease;
+            }
+        }
+    }
+
+    async fn lease_while_listening(
+        &self,
+        suspect: &Member<C>,
+        request_started: Instant,
+    ) -> Result<Lease<C>, Error> {
+        let leasing = async {
+            let lease = self.lease().await;
+            let is_hedge = self.0.limits.pings_early && lease.is_ok() && suspect.is_suspect();
+            if is_hedge && !self.0.hedges.spend() {
+                sleep_until(request_started + 2 * suspect.max_silence).await;
+            }
+            lease
+        };
+        let listening = async {
+            if suspect.connection.ping(MAX_CHECK_INTERVAL).await {
+                self.note_sign_of_life(suspect);
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            lease = leasing => lease,
+            never = listening => never,
+        }
     }
 
     /// Leases a connection that is not suspect, and waits for one to be dialled if need be.
@@ -264,9 +325,10 @@ impl<C: Connection> Inner<C> {
         state.dial = None;
         state.last_failure = opened.as_ref().err().map(|error| (Instant::now(), error.clone()));
         let (connection, setup) = opened?;
-        let member = Arc::new(Member::new(connection, &setup));
+        let member = Arc::new(Member::new(connection, &setup, &self.limits));
         tokio::spawn(remove_when_idle(Arc::downgrade(&self), Arc::downgrade(&member)));
-        state.members.retain(|member| !member.is_suspect());
+        // A spare would die unseen with the other, and its round trip is the older measurement.
+        state.members.retain(|member| !member.has_faltered.load(Relaxed));
         state.members.push(member);
         state.last_setup = Some(setup);
         Ok(())
@@ -310,26 +372,32 @@ struct Member<C> {
     opened_at: Instant,
     /// After this much silence it is pinged, and after as much again it is suspect.
     max_silence: Duration,
+    early_pings: Option<Mutex<EarlyPings>>,
     in_flight: AtomicUsize,
     /// Counts answers and pongs.
     signs_of_life: AtomicU64,
     last_used: Mutex<Instant>,
     is_suspect: AtomicBool,
     was_suspect: AtomicBool,
+    /// It has been suspect at some time, and makes way for the next connection.
+    has_faltered: AtomicBool,
 }
 
 impl<C: Connection> Member<C> {
-    fn new(connection: C, setup: &Setup) -> Self {
+    fn new(connection: C, setup: &Setup, limits: &PoolLimits) -> Self {
+        let early_pings = EarlyPings::new(setup, Instant::now()).filter(|_| limits.pings_early);
         let round_trip = setup.connect.or(setup.handshake).unwrap_or_default();
         Self {
             connection: connection.into(),
             opened_at: Instant::now(),
             max_silence: MIN_SILENCE.max(2 * round_trip),
+            early_pings: early_pings.map(Mutex::new),
             in_flight: AtomicUsize::new(0),
             signs_of_life: AtomicU64::new(0),
             last_used: Instant::now().into(),
             is_suspect: AtomicBool::new(false),
             was_suspect: AtomicBool::new(false),
+            has_faltered: AtomicBool::new(false),
         }
     }
 
@@ -352,6 +420,36 @@ impl<C: Connection> Member<C> {
         if is_new {
             std::future::pending::<()>().await;
         }
+        match &self.early_pings {
+            Some(pings) => {
+                select(Box::pin(self.fall_silent()), Box::pin(self.miss_early_pong(pings))).await;
+            }
+            None => self.fall_silent().await,
+        }
+        self.is_suspect.store(true, Relaxed);
+        self.has_faltered.store(true, Relaxed);
+    }
+
+    /// Completes when an early ping has gone unanswered, whichever request sent it.
+    async fn miss_early_pong(&self, pings: &Mutex<EarlyPings>) {
+        let mut delay = pings.lock().delay();
+        loop {
+            sleep(delay).await;
+            if self.is_suspect() {
+                return;
+            }
+            let Some(wait) = pings.lock().take(Instant::now()) else { continue };
+            let signs_before = self.signs_of_life.load(Relaxed);
+            if self.connection.ping(wait).await {
+                self.signs_of_life.fetch_add(1, Relaxed);
+                delay *= 2;
+            } else if self.signs_of_life.load(Relaxed) == signs_before {
+                return;
+            }
+        }
+    }
+
+    async fn fall_silent(&self) {
         loop {
             let signs_before = self.signs_of_life.load(Relaxed);
             let is_silent = || self.signs_of_life.load(Relaxed) == signs_before;
@@ -362,7 +460,6 @@ impl<C: Connection> Member<C> {
             if Box::pin(self.connection.ping(self.max_silence)).await {
                 self.signs_of_life.fetch_add(1, Relaxed);
             } else if is_silent() {
-                self.is_suspect.store(true, Relaxed);
                 return;
             }
         }
@@ -409,6 +506,8 @@ impl Drop for RequestSlot<'_> {
 const MAX_TRIES: usize = 64;
 /// The limit on connections that have never answered anything.
 const MAX_FRUITLESS_TRIES: usize = 3;
+/// With the stub's hedges on a second route, this stays under a twentieth of its queries.
+const REQUESTS_PER_HEDGE: usize = 125;
 const MIN_SILENCE: Duration = Duration::from_millis(300);
 const MAX_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const REDIAL_PAUSE: Duration = Duration::from_millis(200);

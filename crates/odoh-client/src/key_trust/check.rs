@@ -78,6 +78,19 @@ impl<K: Clone + PartialEq> KeyTrust<K> {
         })
     }
 
+    /// Whether a later step of the running check will most likely be the tunnel, which the caller may
+    /// then start beside this one. That changes nothing in how the evidence is judged.
+    pub fn foresees_tunnel(&self, now: Instant) -> bool {
+        let Some(check) = &self.check else { return false };
+        let may_have_copy = self.copy.is_some() || self.last_basis.is_none();
+        let is_ahead = match check.step {
+            Step::Copy => may_have_copy && !self.has_failed && self.earlier.is_none(),
+            Step::FirstLookup => self.copy.is_some(),
+            Step::SecondLookup { .. } | Step::Tunnel | Step::Direct => false,
+        };
+        is_ahead && !check.is_recheck && !self.is_signed && self.confirmed_key(now).is_none()
+    }
+
     /// Takes the reply to [`Self::request`], and returns the outcome if that ends the check.
     pub fn handle_evidence(&mut self, evidence: Evidence<K>, now: Instant) -> Option<Outcome> {
         let mut check = self.check.take()?;
@@ -91,6 +104,7 @@ impl<K: Clone + PartialEq> KeyTrust<K> {
                 None
             }
             Next::End(outcome) => {
+                self.has_failed = matches!(outcome, Outcome::Refused(_));
                 if let Outcome::Refused(refusal) = outcome {
                     self.paused_until = now + self.pause_after(refusal, now);
                 }
@@ -109,8 +123,13 @@ impl<K: Clone + PartialEq> KeyTrust<K> {
     fn advance(&mut self, check: &mut Check<K>, evidence: Evidence<K>, now: Instant) -> Next<K> {
         use Evidence::{Absent, Listed, Unavailable};
         match (check.step.clone(), evidence) {
-            (Step::Copy, Listed(copy)) => self.read_copy(copy, now),
-            (Step::Copy, Absent) => (self.copy, self.is_enforced) = (None, false),
+            (Step::Copy, Listed(copy)) => {
+                self.adopt_earlier(&copy, now);
+                self.read_copy(copy, now);
+            }
+            (Step::Copy, Absent) => {
+                (self.copy, self.earlier, self.is_enforced) = (None, None, false)
+            }
             (Step::FirstLookup, Listed(first)) => {
                 self.handle_signed_before(now);
                 return Next::Step(Step::SecondLookup { first });
@@ -278,7 +297,7 @@ impl<K: Clone + PartialEq> KeyTrust<K> {
     }
 }
 
-const RECORD_INTERVAL: Duration = Duration::from_secs(3600);
+pub(super) const RECORD_INTERVAL: Duration = Duration::from_secs(3600);
 const SHORT_PAUSE: Duration = Duration::from_millis(500);
 /// A proxy may wait this long before it refreshes its copy again.
 const LONG_PAUSE: Duration = Duration::from_secs(10);

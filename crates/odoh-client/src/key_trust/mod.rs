@@ -11,7 +11,8 @@
 //! 4. An unconfirmed key carries only the question for that record, of which two lookups must agree.
 //! 5. Once a target has had a signed key, no other kind of confirmation counts, until a validated
 //!    answer proves that there is none.
-//! 6. A reading of the copy and a confirmation each end, whether or not they were renewed.
+//! 6. A reading of the copy and a confirmation each end, whether or not they were renewed, and a
+//!    restart prolongs neither.
 //! 7. The target's reply to a query changes no schedule, and causes no lookup outside the route.
 //!
 //! The caller starts a *check* when one is due, and answers each [`Request`] with [`Evidence`]
@@ -21,6 +22,7 @@
 mod check;
 #[cfg(test)]
 mod crowd_tests;
+mod earlier;
 mod evidence;
 #[cfg(test)]
 mod tests;
@@ -31,6 +33,7 @@ use oblique_net::Bucket;
 use tokio::time::Instant;
 
 use check::Check;
+pub use earlier::Confirmation;
 pub use evidence::{Basis, Evidence, KeyList, Lookup, Outcome, Purpose, Refusal, Request};
 
 /// What one client believes about one target's key, as learnt through one proxy.
@@ -45,6 +48,8 @@ pub struct KeyTrust<K> {
     is_enforced: bool,
     /// What the target last vouched for. It stays after its end, to carry the question for the record.
     confirmed: Option<(Offer<K>, Basis)>,
+    /// What the target vouched for in an earlier run. It counts for nothing until the copy is read.
+    earlier: Option<(Offer<K>, Basis)>,
     /// The basis of the latest confirmation, even if that has been dropped.
     last_basis: Option<Basis>,
     /// The target has had a signed key, and nothing has proved since that it has none.
@@ -52,6 +57,8 @@ pub struct KeyTrust<K> {
     record_due: Instant,
     record_retry: Duration,
     check: Option<Check<K>>,
+    /// The latest check on this network gave no key, so the next does nothing on a guess.
+    has_failed: bool,
     /// No check starts before this, so that failing cannot make a client hurry.
     paused_until: Instant,
     /// Bounds how often replies can make a key be fetched again.
@@ -59,7 +66,7 @@ pub struct KeyTrust<K> {
 }
 
 /// The keys that one source has given, and for how long that counts.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Offer<K> {
     key: K,
     next: Option<K>,
@@ -78,11 +85,13 @@ impl<K: Clone + PartialEq> KeyTrust<K> {
             copy: None,
             is_enforced: false,
             confirmed: None,
+            earlier: None,
             last_basis: None,
             is_signed: false,
             record_due: now,
             record_retry: FIRST_RECORD_RETRY,
             check: None,
+            has_failed: false,
             paused_until: now,
             rejections: Bucket::new(REJECTIONS_PER_SECOND, REJECTIONS_AT_ONCE, now),
         }
@@ -158,7 +167,8 @@ impl<K: Clone + PartialEq> KeyTrust<K> {
     pub fn handle_sleep(&mut self, slept: Duration, now: Instant) {
         let earlier = |time: Instant| now + time.duration_since(now).saturating_sub(slept);
         self.record_due = earlier(self.record_due);
-        for offer in self.copy.iter_mut().chain(self.confirmed.iter_mut().map(|(offer, _)| offer)) {
+        let confirmations = self.confirmed.iter_mut().chain(&mut self.earlier);
+        for offer in self.copy.iter_mut().chain(confirmations.map(|(offer, _)| offer)) {
             offer.refresh_at = earlier(offer.refresh_at);
             offer.ends_at = earlier(offer.ends_at);
         }
@@ -166,6 +176,7 @@ impl<K: Clone + PartialEq> KeyTrust<K> {
 
     /// Drops a key that may be this client's alone, since it would link the new network to the old.
     pub fn handle_network_change(&mut self, now: Instant) {
+        self.has_failed = false;
         match &mut self.copy {
             Some(_) if self.is_enforced => {}
             Some(copy) => copy.end_by(now),

@@ -60,6 +60,18 @@ impl Client {
         client
     }
 
+    /// Returns the next run, which starts with what this one has stored.
+    fn restarted(&self) -> Self {
+        let mut trust = KeyTrust::new(self.trust.may_fetch_directly, || 0.0, self.now);
+        if let Some(confirmation) = self.trust.confirmation() {
+            trust.handle_earlier_run(confirmation, self.now);
+        }
+        if self.trust.is_signed {
+            trust.handle_signed_before(self.now);
+        }
+        Self { trust, now: self.now }
+    }
+
     /// Starts a check, which must be due, and plays the script to it.
     #[track_caller]
     fn check(&mut self, script: &[(Request, Evidence<u8>)]) -> Option<Outcome> {
@@ -330,6 +342,69 @@ fn rejections_cause_three_refetches_and_then_one_in_five_seconds() {
     assert_eq!(refetches, 3 + 2);
 }
 
+#[test]
+fn a_tunnel_is_started_early_only_when_it_will_most_likely_be_needed() {
+    let foresees = |client: &mut Client| {
+        assert!(client.trust.start_check(client.now));
+        client.trust.foresees_tunnel(client.now)
+    };
+    let mut client = Client::new(false);
+    assert!(foresees(&mut client));
+    client.play(&[(COPY, Unavailable)]);
+    client.wait(500);
+    assert!(!foresees(&mut client), "a failing proxy is asked one thing at a time");
+    client.play(&[(COPY, listed(&[1], 60))]);
+    assert!(client.trust.foresees_tunnel(client.now));
+
+    let mut signed = Client::new(false);
+    signed.trust.handle_signed_before(signed.now);
+    let mut checked = Client::with_checked_key(60);
+    checked.wait(60_000);
+    let mut restarted = checked.restarted();
+    assert_eq!([&mut signed, &mut checked, &mut restarted].map(foresees), [false; 3]);
+}
+
+#[test]
+fn after_a_restart_a_confirmation_needs_the_copy_and_ends_when_it_would_have() {
+    let signed = Client::with_signed_key(listed(&[1], 60));
+    for (mut old, seconds) in [(Client::with_checked_key(60), 86_700), (signed, 3900)] {
+        old.wait(1_000_000);
+        let mut client = old.restarted().restarted();
+        client.check(&[(COPY, Unavailable)]);
+        assert_eq!((client.key(), client.key_for_record()), (None, None));
+        client.trust.handle_sleep(Duration::from_secs(1000), client.now);
+        client.wait(500);
+        assert_eq!(client.check(&[(COPY, listed(&[1], 86_400))]), Some(Outcome::Unchanged));
+        client.check(&[(COPY, listed(&[1], 86_400))]);
+        assert_eq!(client.trust.request(), Some(FIRST_ON_ROUTE), "the record is still looked for");
+        client.assert_key_ends_in((seconds - 2000) * 1000 - 500);
+    }
+}
+
+#[test]
+fn a_restart_keeps_no_key_that_is_replaced_ended_weaker_or_perhaps_our_own() {
+    let same = listed(&[1], 60);
+    let cases: [(fn(&mut Client), _); 4] = [
+        (|_| {}, listed(&[2, 1], 60)),
+        (|_| {}, Absent),
+        (|client| client.wait(86_700_000), same.clone()),
+        (|client| client.trust.handle_signed_before(client.now), same),
+    ];
+    for (event, copy) in cases {
+        let mut client = Client::with_checked_key(60).restarted();
+        event(&mut client);
+        client.check(&[(COPY, copy)]);
+        assert_eq!((client.key(), client.trust.request()), (None, Some(FIRST_LOOKUP)));
+    }
+    assert_eq!(Client::with_signed_key(Absent).trust.confirmation(), None);
+
+    let Client { trust, now } = Client::with_checked_key(60);
+    let endless = Confirmation { ends_at: now + 2 * MAX_LIFETIME, ..trust.confirmation().unwrap() };
+    let mut client = Client::new(false);
+    client.trust.handle_earlier_run(endless, now);
+    assert_eq!(client.trust.confirmation(), None);
+}
+
 /// Who chooses replies. The others tell the truth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Hostile {
@@ -350,6 +425,7 @@ enum Event {
     /// The honest proxy's copy changes to whatever the hostile target now gives it.
     RefreshCopy(Vec<u8>),
     Reject,
+    Restart,
     /// The pending request is answered: with this if the hostile party can, and else truthfully.
     Reply(Option<Evidence<u8>>),
 }
@@ -369,6 +445,7 @@ fn any_event() -> impl Strategy<Value = Event> {
         1 => Just(Event::Rotate),
         1 => keys().prop_map(Event::RefreshCopy),
         2 => Just(Event::Reject),
+        1 => Just(Event::Restart),
         20 => prop::option::of(lie).prop_map(Event::Reply),
     ]
 }
@@ -447,6 +524,7 @@ proptest! {
             match event {
                 Event::Wait(seconds) => client.wait(seconds * 1000),
                 Event::Sleep(seconds) => client.trust.handle_sleep(Duration::from_secs(seconds), client.now),
+                Event::Restart => client = client.restarted(),
                 Event::Rotate => world.real_key += 1,
                 Event::RefreshCopy(keys) => world.shared_copy = keeps_copy.then_some(keys),
                 Event::Reject => {
