@@ -70,7 +70,7 @@ fn cpu_per_question(site: &Site, server: &Process, dot: std::net::SocketAddr) ->
     (server.cpu() - before) * 1e6 / answered
 }
 
-/// Cached queries with and without a million policy rules.
+/// Cached queries with and without a million policy rules, and with them in the last of ten views.
 pub(crate) fn policy(card: &mut Scorecard) {
     let site = Site::default();
     write_names(&site, 1000);
@@ -96,15 +96,7 @@ pub(crate) fn policy(card: &mut Scorecard) {
     );
     let start_up = started.elapsed().as_secs_f64();
 
-    let cost_of =
-        |target: &Daemon| cost(&site, target, &format!("-s tls://{} -c 4 -q 200 -l 1", target.dot));
-    for target in [&plain, &filtering] {
-        pin(&site, target);
-        cost_of(target);
-    }
-    // The machine's speed drifts, so the two take turns.
-    let rounds = (0..21).map(|_| [&plain, &filtering].map(cost_of));
-    let [without, with] = median_round(rounds, |[without, with]| with / without);
+    let [without, with] = costs_in_turn(&site, [&plain, &filtering]);
     let ratio = with / without;
     card.check(
         ratio <= 1.05,
@@ -114,6 +106,41 @@ pub(crate) fn policy(card: &mut Scorecard) {
             (filtering.memory() - plain.memory()) / 1e6
         ),
     );
+
+    let view = |number: u8| {
+        let clients = if number == 9 { "127.0.0.1".into() } else { format!("10.{number}.0.0/16") };
+        format!(
+            "{{name = 'v{number}', clients = '{clients}', server-names = 'v{number}.test', \
+             paths = '/v{number}', policy-zones = 'million.rpz'}}"
+        )
+    };
+    let views = (0..10).map(view).collect::<Vec<_>>().join(", ");
+    let viewing = caching_target(&site, unbound.dns, &format!("{AS_SHIPPED}\nview = [{views}]"));
+    let [without, with] = costs_in_turn(&site, [&plain, &viewing]);
+    assert_eq!(
+        viewing.metric("oblique_view_queries_total v9"),
+        viewing.metric("oblique_queries_total")
+    );
+    let ratio = with / without;
+    card.check(
+        ratio <= 1.05,
+        format_args!(
+            "{with:.2} µs in the last of ten views that all have those rules, {without:.2} with neither: \
+             {ratio:.2} times (at most 1.05); {:.0} MB more",
+            (viewing.memory() - plain.memory()) / 1e6
+        ),
+    );
+}
+
+/// What a cached query costs each, in microseconds. The machine's speed drifts, so they take turns.
+fn costs_in_turn(site: &Site, targets: [&Daemon; 2]) -> [f64; 2] {
+    let cost_of =
+        |target: &Daemon| cost(site, target, &format!("-s tls://{} -c 4 -q 200 -l 1", target.dot));
+    for target in targets {
+        pin(site, target);
+        cost_of(target);
+    }
+    median_round((0..21).map(|_| targets.map(cost_of)), |[first, second]| second / first)
 }
 
 /// The hit rate under load, before a restart by SIGUSR2 and in the second after it.

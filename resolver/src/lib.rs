@@ -46,7 +46,7 @@ pub use policy::MissLimit;
 pub use resolver::{CacheHandover, Resolver, ResolverRules, WayOut, ZoneCount};
 pub use settings::{
     BlockReason, CacheSettings, DnssecSettings, PolicyZoneSettings, RecursionSettings, Rule,
-    RuleSettings, RuleUpstream, Settings, WhenDown, ZoneSource,
+    RuleSettings, RuleUpstream, Settings, ViewSettings, WhenDown, ZoneSource,
 };
 pub use source::{Source, UpstreamStatus};
 pub use upstreams::Forwarder;

@@ -7,7 +7,7 @@ use oblique_credentials::acme::AcmeSettings;
 use oblique_credentials::{EchSettings, FleetSettings, OdohSettings};
 use oblique_daemon::config::ServiceTable;
 use oblique_net::Networks;
-use oblique_resolver::{CacheSettings, DnssecSettings, RecursionSettings, Settings};
+use oblique_resolver::{CacheSettings, DnssecSettings, RecursionSettings, Settings, ViewSettings};
 use oblique_server::{Audience, Audiences, Limits, Listener, Listeners, TlsSettings, Transport};
 use oblique_service::config::{ConfigPath, one_or_many};
 use oblique_service::{Failure, state_dir};
@@ -45,6 +45,7 @@ pub struct Config {
     pub(crate) odoh: Option<OdohSettings>,
     pub(crate) keys: Option<FleetSettings>,
     pub(crate) resolver: Settings,
+    pub(crate) view: Vec<ViewSettings>,
     pub(crate) recursion: RecursionSettings,
     pub(crate) dnssec: DnssecSettings,
     pub(crate) cache: CacheSettings,
@@ -77,7 +78,7 @@ impl Config {
         }
     }
 
-    /// What the target's DNS stamps say of it.
+    /// What the target's DNS stamps say of it, unless a view has zones of its own.
     pub(crate) fn stamp_properties(&self) -> Properties {
         Properties {
             dnssec: self.dnssec.validate,
@@ -91,6 +92,7 @@ impl Config {
             cache: self.cache.clone(),
             dnssec: self.dnssec.with_state("target", self.state_dir.as_deref()),
             recursion: self.recursion.clone(),
+            views: self.view.clone(),
             state_dir: state_dir(self.state_dir.as_deref()).ok(),
             ..self.resolver.clone()
         };
@@ -161,5 +163,5 @@ impl Config {
 }
 
 /// A stamp gives it one byte of length.
-const MAX_PATH: usize = 255;
+pub(crate) const MAX_PATH: usize = 255;
 const MAX_SERVER_ID: usize = 64;

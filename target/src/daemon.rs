@@ -1,6 +1,5 @@
 //! The target's command line, and how it starts and reloads.
 
-use std::cell::Cell;
 use std::marker::PhantomData;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -11,17 +10,17 @@ use oblique_credentials::{ActiveCredentials, Credentials, FleetContext, KeyProvi
 use oblique_daemon::config::ServiceTable;
 use oblique_daemon::ctl::Reply;
 use oblique_daemon::{Common, Daemon, Environment, Flags, RestartOnly};
-use oblique_resolver::{CacheHandover, ResolverRules};
+use oblique_resolver::{CacheHandover, ResolverRules, ViewSettings};
 use oblique_resolver_ctl::Command;
 use oblique_server::{Doh, Server, Transport};
 use oblique_service::config::replace_unless_empty;
+use oblique_service::scope::listen_address;
 use oblique_service::{Failure, Status};
 use oblique_traces::Exporter;
 use oblique_upstream::ServerUrl;
-use oblique_upstream::stamp::Properties;
 
 use crate::config::Config;
-use crate::discovery::Discovery;
+use crate::discovery::{Discovery, Stamp};
 use crate::live::{Live, Target};
 use crate::odoh::{KeyPlan, Keys, answer_fn};
 use crate::web::Web;
@@ -35,19 +34,19 @@ pub struct Args<P> {
     #[command(flatten)]
     certificates: CertificateFlags,
     /// Serve ODoH and DoH here
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT", value_parser = listen_address)]
     doh: Vec<SocketAddr>,
     /// Serve them over HTTP/3 here
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT", value_parser = listen_address)]
     doh3: Vec<SocketAddr>,
     /// Serve DoT here
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT", value_parser = listen_address)]
     dot: Vec<SocketAddr>,
     /// Serve DoQ here
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT", value_parser = listen_address)]
     doq: Vec<SocketAddr>,
     /// Serve plain DNS here; with no certificate, nothing else is served
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT", value_parser = listen_address)]
     dns: Vec<SocketAddr>,
     /// Answer the names in this master file
     #[arg(long, value_name = "FILE")]
@@ -77,8 +76,6 @@ pub struct Running {
     target: Arc<Target>,
     credentials: ActiveCredentials,
     keys: Arc<Keys>,
-    /// What the stamps that were last logged say.
-    stamps: Cell<Properties>,
 }
 
 impl<P: KeyProviders> Daemon for Args<P> {
@@ -177,8 +174,8 @@ impl<P: KeyProviders> Daemon for Args<P> {
         handover.register("ticket-keys", credentials.tls.own_ticket_keys()).await;
         let keys = Arc::new(keys.start(&credentials, shutdown)?);
         if let Some(discovery) = Discovery::new(&config, credentials.name.as_deref())? {
-            discovery.log_stamps(config.stamp_properties());
             target.discovery.get_or_init(|| discovery);
+            target.stamps().iter().for_each(Stamp::log);
         }
         let published = keys.clone();
         credentials.record.keep_announcing(
@@ -196,19 +193,15 @@ impl<P: KeyProviders> Daemon for Args<P> {
         server.dot(&config.dot, tls, target.clone())?;
         server.doq(&config.doq, tls, target.clone())?;
         server.dns(&config.dns, target.clone())?;
-        Ok(Running { target, credentials, keys, stamps: Cell::new(config.stamp_properties()) })
+        Ok(Running { target, credentials, keys })
     }
 
     fn reload(running: &Running, prepared: Prepared) -> Result<(), Failure> {
         running.credentials.reload(prepared.credentials)?;
         running.keys.reload(prepared.keys);
+        let logged = running.target.stamps();
         running.target.reload(prepared.live);
-        let properties = prepared.config.stamp_properties();
-        if running.stamps.replace(properties) != properties
-            && let Some(discovery) = running.target.discovery.get()
-        {
-            discovery.log_stamps(properties);
-        }
+        running.target.stamps().iter().filter(|stamp| !logged.contains(stamp)).for_each(Stamp::log);
         Ok(())
     }
 
@@ -223,7 +216,12 @@ impl<P: KeyProviders> Daemon for Args<P> {
         command: Command,
     ) -> Result<Reply, Failure> {
         let target = &running.target;
-        let own_answer = |question: &_| target.discovery_answer(question);
+        let view = match &command {
+            Command::Trace(trace) => trace.view.clone(),
+            _ => None,
+        };
+        let view = view.as_deref().unwrap_or(ViewSettings::DEFAULT);
+        let own_answer = |question: &_| target.discovery_answer(question, view);
         command.execute(&target.resolver(), server, None, own_answer).await
     }
 

@@ -8,6 +8,7 @@ use oblique_upstream::{Host, Scheme, ServerUrl};
 use oblique_wire::{Answer, Name, Question, Rcode, RecordType};
 
 use crate::config::Config;
+use crate::views::{View, Views};
 
 /// What the target says of its own listeners.
 pub(crate) struct Discovery {
@@ -18,9 +19,20 @@ pub(crate) struct Discovery {
     has_gateway: bool,
 }
 
+#[derive(Clone)]
 struct Listener {
     url: ServerUrl,
     alpn: &'static str,
+}
+
+/// One way to reach one view.
+#[derive(PartialEq)]
+pub(crate) struct Stamp {
+    /// The default view is not named.
+    view: Option<String>,
+    url: ServerUrl,
+    role: Role,
+    promises: Properties,
 }
 
 impl Discovery {
@@ -50,37 +62,95 @@ impl Discovery {
         Ok(Some(Self { name, addresses, listeners, has_gateway: config.has_gateway() }))
     }
 
-    pub(crate) fn log_stamps(&self, promises: Properties) {
-        // A stamp cannot name HTTP/3.
-        for Listener { url, .. } in
-            self.listeners.iter().filter(|one| one.url.scheme != Scheme::Http3)
-        {
-            if url.scheme == Scheme::Https {
-                tracing::info!(%url, stamp = stamp::encode(Role::Target, url, promises), "ODoH");
+    /// Returns the stamps of each view. `promises` are those that hold for all of them.
+    pub(crate) fn stamps(&self, views: &Views, promises: Properties) -> Vec<Stamp> {
+        let mut stamps = Vec::new();
+        for view in views.all() {
+            let mut add = |url: &ServerUrl, role: Role| {
+                let no_filter = promises.no_filter && !views.may_filter(url, role == Role::Target);
+                let view = (!view.is_default()).then(|| view.name.clone());
+                let promises = Properties { no_filter, ..promises };
+                stamps.push(Stamp { view, url: url.clone(), role, promises });
+            };
+            for listener in self.listeners_of(view, view.is_default()) {
+                let url = &listener.url;
+                if url.scheme == Scheme::Https && view.takes_oblivious_queries() {
+                    add(url, Role::Target);
+                }
+                // A stamp cannot name HTTP/3.
+                if url.scheme != Scheme::Http3 {
+                    add(url, Role::Server);
+                }
             }
-            tracing::info!(%url, stamp = stamp::encode(Role::Server, url, promises), "not oblivious");
         }
+        stamps
     }
 
-    /// Answers SVCB queries for `_dns.resolver.arpa`, and for `_dns.` before the target's name.
-    pub(crate) fn answer(&self, question: &Question) -> Option<Answer> {
+    /// Answers SVCB queries for `_dns.resolver.arpa`, and for `_dns.` before one of the target's names.
+    ///
+    /// The former keeps a client in `view`, which is its own. `address` is unknown if it is oblivious.
+    pub(crate) fn answer(
+        &self,
+        question: &Question,
+        views: &Views,
+        view: &View,
+        address: Option<IpAddr>,
+    ) -> Option<Answer> {
         if question.qtype != RecordType::SVCB || question.qclass != Question::IN {
             return None;
         }
         let owner = question.name.wire().strip_prefix(b"\x04_dns")?;
-        if owner != b"\x08resolver\x04arpa\0" && owner != self.name.wire() {
-            return None;
-        }
+        let (name, view, listeners) = if owner == b"\x08resolver\x04arpa\0" {
+            let stays = view.is_default() || address.is_some_and(|own| view.has_client(own));
+            let name = view.server_names.first().and_then(|name| name.parse().ok());
+            (name.unwrap_or_else(|| self.name.clone()), view, self.listeners_of(view, stays))
+        } else {
+            let name = question.name.parent();
+            let view = views.by_server_name(&name.to_string());
+            if view.is_default() && name != self.name {
+                return None;
+            }
+            (name, view, self.listeners_of(view, true))
+        };
+        let has_gateway = self.has_gateway && view.takes_oblivious_queries();
         let mut answer = Answer::empty(question, Rcode::NOERROR);
-        for (priority, listener) in (1..).zip(&self.listeners) {
-            answer.push(RecordType::SVCB, TTL, &self.record(priority, listener));
+        for (priority, listener) in (1..).zip(&listeners) {
+            answer.push(
+                RecordType::SVCB,
+                TTL,
+                &self.record(priority, &name, listener, has_gateway),
+            );
         }
         Some(answer)
     }
 
+    /// Returns the listeners with the server name and the path that choose `view`. Those that have
+    /// neither are left out, unless the client `stays` in the view without them.
+    fn listeners_of(&self, view: &View, stays: bool) -> Vec<Listener> {
+        let name = view.server_names.first();
+        let adapt = |mut listener: Listener| {
+            let url = &mut listener.url;
+            let path = view.paths.first().filter(|_| url.scheme.is_http());
+            if let Some(name) = name {
+                url.host = Host::Name(name.clone());
+            }
+            if let Some(path) = path {
+                url.path.clone_from(path);
+            }
+            (stays || name.is_some() || path.is_some()).then_some(listener)
+        };
+        self.listeners.iter().cloned().filter_map(adapt).collect()
+    }
+
     /// Returns the data of one record, whose parameters must be in the order of their numbers.
-    fn record(&self, priority: u16, Listener { url, alpn }: &Listener) -> Vec<u8> {
-        let mut data = [&priority.to_be_bytes(), self.name.wire()].concat();
+    fn record(
+        &self,
+        priority: u16,
+        name: &Name,
+        Listener { url, alpn }: &Listener,
+        has_gateway: bool,
+    ) -> Vec<u8> {
+        let mut data = [&priority.to_be_bytes(), name.wire()].concat();
         let mut put = |key: u16, value: &[u8]| {
             data.extend(key.to_be_bytes());
             data.extend((value.len() as u16).to_be_bytes());
@@ -105,11 +175,22 @@ impl Discovery {
 
         if url.scheme.is_http() {
             put(DOH_PATH, format!("{}{{?dns}}", url.path).as_bytes());
-            if self.has_gateway {
+            if has_gateway {
                 put(OHTTP, &[]);
             }
         }
         data
+    }
+}
+
+impl Stamp {
+    pub(crate) fn log(&self) {
+        let Self { url, role, promises, .. } = self;
+        let (view, stamp) = (self.view.as_deref(), stamp::encode(*role, url, *promises));
+        match role {
+            Role::Target => tracing::info!(view, %url, stamp, "ODoH"),
+            _ => tracing::info!(view, %url, stamp, "not oblivious"),
+        }
     }
 }
 

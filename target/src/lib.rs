@@ -1,7 +1,8 @@
 //! The target: it opens oblivious queries and resolves them, and serves DoH, DoT and DoQ too.
 //!
 //! Read `daemon.rs` first, which joins the listeners, the keys and the resolver. `web.rs` routes
-//! each HTTP request, and `odoh/` opens the sealed ones, of ODoH and of OHTTP.
+//! each HTTP request, and `odoh/` opens the sealed ones, of ODoH and of OHTTP. `views.rs` chooses
+//! whose filters a query gets.
 
 mod config;
 mod daemon;
@@ -10,6 +11,7 @@ mod dnstap;
 mod json;
 mod live;
 mod odoh;
+mod views;
 mod web;
 
 pub use daemon::Args;

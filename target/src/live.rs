@@ -1,5 +1,6 @@
 //! Everything that a reload replaces, and the service that listeners hold.
 
+use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -8,16 +9,23 @@ use arc_swap::{ArcSwap, ArcSwapOption};
 use oblique_dnstap::Tap;
 use oblique_resolver::{Resolver, WayOut};
 use oblique_server::{Asked, Asker, BoxFuture, Client, DnsService, Tokens};
-use oblique_service::{Failure, Shutdown, Status};
+use oblique_service::{Failure, Shutdown, Status, state_dir};
 use oblique_traces as traces;
+use oblique_upstream::stamp::Properties;
 use oblique_wire::{Answer, Question, Rcode, RecordType};
 
 use crate::config::Config;
-use crate::discovery::Discovery;
+use crate::discovery::{Discovery, Stamp};
+use crate::views::Views;
 
 /// What the config's reloadable part turns into.
 pub(crate) struct Live {
     pub(crate) resolver: Resolver,
+    pub(crate) views: Views,
+    /// The resolver as each of those has it. This is empty until the cache has been taken over.
+    by_view: Vec<Resolver>,
+    promises: Properties,
+    state_dir: Option<PathBuf>,
     pub(crate) tokens: Tokens,
     server_id: Option<Arc<str>>,
     dnstap: Option<oblique_dnstap::Settings>,
@@ -27,6 +35,10 @@ impl Live {
     pub(crate) fn new(config: &Config) -> Result<Self, Failure> {
         let server_id = config.server_id()?;
         Ok(Self {
+            views: Views::new(&config.view)?,
+            by_view: Vec::new(),
+            promises: config.stamp_properties(),
+            state_dir: state_dir(config.state_dir.as_deref()).ok(),
             resolver: Resolver::new(config.resolver_settings()?)?,
             tokens: Tokens::load(config.tokens.as_deref())?,
             dnstap: config
@@ -36,6 +48,13 @@ impl Live {
                 .transpose()?,
             server_id,
         })
+    }
+
+    fn start(mut self, shutdown: &Shutdown) -> Arc<Self> {
+        self.by_view = self.resolver.views();
+        self.views.start_counting();
+        self.resolver.follow_zones(self.state_dir.as_deref(), shutdown);
+        Arc::new(self)
     }
 
     /// Answers `id.server` (RFC 4892), and its older form, if the operator has named this machine.
@@ -64,7 +83,7 @@ pub(crate) struct Target {
 impl Target {
     pub(crate) fn start(live: Live, shutdown: &Shutdown) -> Arc<Self> {
         let target = Arc::new(Self {
-            live: ArcSwap::from_pointee(live),
+            live: ArcSwap::new(live.start(shutdown)),
             discovery: OnceLock::new(),
             way_out: WayOut::default(),
             tap: ArcSwapOption::empty(),
@@ -81,7 +100,7 @@ impl Target {
     /// Switches to `live`, which takes the cache over. Lookups in flight finish on the old one.
     pub(crate) fn reload(&self, mut live: Live) {
         live.resolver.inherit(&self.resolver());
-        self.live.store(Arc::new(live));
+        self.live.store(live.start(&self.shutdown));
         self.update_tap();
     }
 
@@ -91,15 +110,23 @@ impl Target {
 
     pub(crate) fn report(&self, status: &mut Status) {
         self.resolver().report(status);
+        self.live.load().views.report(status);
         self.way_out.report(status);
         if let Some(tap) = &*self.tap.load() {
             tap.report(status);
         }
     }
 
-    /// The answer to a question about the target's own listeners.
-    pub(crate) fn discovery_answer(&self, question: &Question) -> Option<Answer> {
-        self.discovery.get()?.answer(question)
+    /// The answer that a client of the view `name` gets about the target's own listeners.
+    pub(crate) fn discovery_answer(&self, question: &Question, name: &str) -> Option<Answer> {
+        let views = &self.live.load().views;
+        self.discovery.get()?.answer(question, views, views.by_name(name)?, None)
+    }
+
+    pub(crate) fn stamps(&self) -> Vec<Stamp> {
+        let live = self.live.load();
+        let stamps = |discovery: &Discovery| discovery.stamps(&live.views, live.promises);
+        self.discovery.get().map(stamps).unwrap_or_default()
     }
 
     fn update_tap(&self) {
@@ -112,27 +139,40 @@ impl Target {
 }
 
 impl DnsService for Target {
-    fn answer_now(&self, question: &Question, _: Asker<'_>) -> Option<Answer> {
+    fn answer_now(&self, question: &Question, asker: Asker<'_>) -> Option<Answer> {
         let live = self.live.load();
-        self.discovery_answer(question)
+        let place = live.views.choose(&asker);
+        let view = &live.views.all()[place];
+        let address = (!asker.is_oblivious).then_some(asker.address);
+        let answer = (self.discovery.get())
+            .and_then(|discovery| discovery.answer(question, &live.views, view, address))
             .or_else(|| live.identify(question))
-            .or_else(|| live.resolver.resolve_now(question, None))
+            .or_else(|| live.by_view[place].resolve_now(question, None))?;
+        view.count(&answer);
+        Some(answer)
     }
 
     fn answer<'a>(
         &'a self,
         question: &'a Question,
-        _: Asker<'a>,
+        asker: Asker<'a>,
         _: &'a Client,
     ) -> BoxFuture<'a, Answer> {
-        let resolver = self.resolver();
+        let live = self.live.load_full();
+        let place = live.views.choose(&asker);
         let parent = traces::Parent::current().or_else(traces::Parent::sampled);
         let resolving = async move {
+            let resolver = &live.by_view[place];
             let answer = resolver.resolve_slowly(question, None).await;
-            self.way_out.note(&resolver, question, &answer);
+            self.way_out.note(resolver, question, &answer);
+            live.views.all()[place].count(&answer);
             answer
         };
         Box::pin(traces::span(parent, "resolve", resolving))
+    }
+
+    fn has_path(&self, path: &str) -> bool {
+        self.live.load().views.have_path(path)
     }
 
     fn server_id(&self) -> Option<Arc<str>> {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{Method, Request, Response, StatusCode};
+use http::header::CACHE_CONTROL;
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use oblique_credentials::SealedQuery;
 use oblique_net::media;
 use oblique_odoh::key_headers::set_next_key;
@@ -44,8 +45,11 @@ impl HttpService for Web {
         {
             return challenge;
         }
+        let is_private = request.method() != Method::POST
+            && matches!(route, Route::Json | Route::Doh)
+            && self.target.live.load().views.depend_on_address();
         // The other futures are boxed, so that they do not make that of a DoH query larger.
-        match route {
+        let mut response = match route {
             Route::KeyList(protocol) => self.key_list(protocol, &request),
             Route::WrongType => {
                 let reason = format!("Content-Type must be {}", Protocol::Ohttp.query_type());
@@ -57,7 +61,12 @@ impl HttpService for Web {
             }
             Route::Json => Box::pin(json::respond(&self.doh, request, &client)).await,
             Route::Doh => self.doh.respond(request, client).await,
+        };
+        // A cache in front of us cannot tell which view a client's address would choose.
+        if is_private {
+            response.headers_mut().append(CACHE_CONTROL, HeaderValue::from_static("private"));
         }
+        response
     }
 }
 

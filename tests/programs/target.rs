@@ -1,4 +1,5 @@
 mod shared_secret;
+mod views;
 
 use std::io::{Read, Write};
 

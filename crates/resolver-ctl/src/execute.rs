@@ -45,6 +45,9 @@ async fn trace(
     own_answer: impl FnOnce(&Question) -> Option<Answer>,
 ) -> Result<Reply, Failure> {
     let question = Question::from_text(&trace.name, trace.rtype.as_deref())?;
+    let views = resolver.views();
+    let resolver = trace.view.as_deref().map_or(Ok(resolver), |name| view_called(name, &views))?;
+    let view_name = (views.len() > 1).then(|| resolver.view_name());
     let (answer, steps) = match own_answer(&question) {
         Some(answer) => {
             let text = "the daemon answers this name by itself".to_owned();
@@ -54,7 +57,8 @@ async fn trace(
     };
     let is_validated = answer.header().has(Header::AD);
     let mut text: String = steps.iter().map(|step| format!("{step}\n")).collect();
-    text += &format!("{} {}: {}", question.name, question.qtype, answer.rcode());
+    let place = view_name.map(|name| format!(" in view {name}")).unwrap_or_default();
+    text += &format!("{} {}{place}: {}", question.name, question.qtype, answer.rcode());
     if is_validated {
         text += ", validated";
     }
@@ -64,12 +68,20 @@ async fn trace(
     let json = Traced {
         name: &question.name,
         r#type: question.qtype.to_string(),
+        view: view_name,
         steps,
         status: answer.rcode().to_string(),
         validated: is_validated,
         extended_error: answer.error.as_ref().map(|e| TracedError { code: e.code, text: &e.text }),
     };
     Ok(Reply { is_success: answer.rcode().is_conclusive(), ..Reply::new(text, json) })
+}
+
+fn view_called<'a>(name: &str, views: &'a [Resolver]) -> Result<&'a Resolver, Failure> {
+    views.iter().find(|view| view.view_name().eq_ignore_ascii_case(name)).ok_or_else(|| {
+        let names = views.iter().map(Resolver::view_name).collect::<Vec<_>>().join(", ");
+        Failure::new(format_args!("there is no view {name:?}; the views are: {names}"))
+    })
 }
 
 fn flush(resolver: &Resolver, flush: &Flush) -> Result<Reply, Failure> {
@@ -187,6 +199,8 @@ fn expires(time_left: Option<Duration>) -> Option<u64> {
 struct Traced<'a> {
     name: &'a Name,
     r#type: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    view: Option<&'a str>,
     steps: Vec<Step>,
     status: String,
     validated: bool,

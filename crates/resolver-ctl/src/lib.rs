@@ -64,6 +64,10 @@ pub struct Trace {
     /// The record type, such as AAAA or TYPE65 [default: A]
     #[arg(value_name = "TYPE")]
     pub rtype: Option<String>,
+    /// Target: answer as for a client in this view, and not in the default one
+    #[arg(long, value_name = "NAME")]
+    #[serde(default)]
+    pub view: Option<String>,
 }
 
 /// The arguments of `flush`.

@@ -4,9 +4,10 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
+use oblique_net::is_public;
 use oblique_wire::{Answer, ExtendedError, Name, Question, Rcode, Record, RecordType, Section};
 use quick_cache::sync::Cache;
 use quick_cache::{DefaultHashBuilder, Lifecycle, Weighter};
@@ -15,6 +16,7 @@ use tokio::time::Instant;
 
 use super::flush::Flush;
 use crate::metrics::METRICS;
+use crate::records::addresses_of;
 use crate::settings::CacheSettings;
 
 pub(crate) struct AnswerCache {
@@ -30,8 +32,16 @@ type IsWrong<'a> = dyn Fn(&Question, &Answer, u32) -> bool + 'a;
 /// An answer from the cache.
 pub(crate) struct Hit {
     pub(crate) answer: Answer,
-    /// The caller, and no other, should look the question up again before the answer expires.
-    pub(crate) wants_refresh: bool,
+    entry: Arc<Entry>,
+    /// The entry's age, if it may be refreshed early.
+    age: Option<u32>,
+}
+
+/// What spares most hits the filters' work.
+pub(crate) struct Marks {
+    pub(crate) has_private_address: bool,
+    /// A version of the policy zones, and in the lowest bit whether they concern the answer.
+    pub(crate) policy: AtomicU64,
 }
 
 /// An entry on its way to another cache.
@@ -57,6 +67,7 @@ struct Entry {
     lifetime: u32,
     hits: AtomicU32,
     is_refreshing: AtomicBool,
+    marks: Marks,
 }
 
 impl AnswerCache {
@@ -73,8 +84,7 @@ impl AnswerCache {
         if age >= entry.lifetime {
             return None;
         }
-        let wants_refresh = self.settings.prefetch && entry.claim_refresh(age);
-        Some(Hit { answer: entry.at_age(age), wants_refresh })
+        Some(Hit { answer: entry.at_age(age), entry, age: self.settings.prefetch.then_some(age) })
     }
 
     /// The answer as it was stored, however old it is, and when that was.
@@ -197,6 +207,17 @@ impl AnswerCache {
     }
 }
 
+impl Hit {
+    pub(crate) fn marks(&self) -> &Marks {
+        &self.entry.marks
+    }
+
+    /// Counts the hit. If it gives true, the caller alone should look the question up again.
+    pub(crate) fn claim_refresh(&self) -> bool {
+        self.age.is_some_and(|age| self.entry.claim_refresh(age))
+    }
+}
+
 impl Entry {
     fn new(answer: Answer, lifetime: u32, stored: Instant) -> Arc<Self> {
         let is_address = |record: &Record| record.address(&answer.message).is_some();
@@ -205,7 +226,9 @@ impl Entry {
         let rtype = rest.peek().map(|record| record.rtype);
         let count =
             rest.take_while(|record| is_address(record) && Some(record.rtype) == rtype).count();
+        let has_private_address = addresses_of(&answer).any(|address| !is_public(address));
         Arc::new(Self {
+            marks: Marks { has_private_address, policy: AtomicU64::new(0) },
             addresses: first as u16..(first + count) as u16,
             ttl_offsets: answer.records().map(|record| record.ttl_offset() as u16).collect(),
             answer,
@@ -291,5 +314,5 @@ pub(super) fn seconds(duration: Duration) -> u32 {
 }
 
 /// The entry, its key, their slots in the table and the allocator's rounding.
-const ENTRY_OVERHEAD: usize = 280;
+const ENTRY_OVERHEAD: usize = 296;
 const POPULAR_HITS: u32 = 2;

@@ -19,6 +19,8 @@ pub(crate) struct LinkCache {
     links: Expiring<(Name, RecordType), CachedLink>,
     /// By name, type and CD bit (RFC 9520).
     failures: Expiring<(Name, RecordType, bool), LookupError>,
+    /// Names whose servers have lately given DNS64 no reply about AAAA that could be cached.
+    without_aaaa: Expiring<Name, ()>,
     settings: CacheSettings,
 }
 
@@ -33,7 +35,8 @@ impl LinkCache {
     pub(crate) fn new(settings: &CacheSettings, max_bytes: u64) -> Self {
         Self {
             links: Expiring::new(max_bytes / 8 * 7),
-            failures: Expiring::new(max_bytes / 8),
+            failures: Expiring::new(max_bytes / 32 * 3),
+            without_aaaa: Expiring::new(max_bytes / 32),
             settings: settings.clone(),
         }
     }
@@ -50,6 +53,14 @@ impl LinkCache {
 
     pub(crate) fn failure(&self, question: &Question) -> Option<LookupError> {
         self.failures.get(&(question.name.clone(), question.qtype, question.checking_disabled))
+    }
+
+    pub(crate) fn lacks_aaaa(&self, name: &Name) -> bool {
+        self.without_aaaa.get(name).is_some()
+    }
+
+    pub(crate) fn note_lack_of_aaaa(&self, name: &Name, seconds: u32) {
+        self.without_aaaa.insert(name.clone(), (), seconds, name.wire().len());
     }
 
     /// Dates a link that has just come, and holds its lifetime under the settings' ceilings.
@@ -113,6 +124,7 @@ impl LinkCache {
             flush.takes_data(name)
                 || matches!(cached, CachedLink::Known(known) if leads_there(name, known))
         });
+        self.without_aaaa.remove_if(|_, _| true);
         self.failures.remove_if(|_, _| true)
     }
 

@@ -5,7 +5,7 @@ mod expiring;
 mod flush;
 mod links;
 
-pub(crate) use answers::{AnswerCache, SavedAnswer};
+pub(crate) use answers::{AnswerCache, Hit, SavedAnswer};
 pub(crate) use expiring::Expiring;
 pub use flush::Flush;
 pub(crate) use links::{CachedLink, LinkCache};

@@ -61,7 +61,8 @@ fn floor_and_ceiling_apply() {
 #[test]
 fn one_client_refreshes_a_popular_answer() {
     let filled = Filled::new(&CacheSettings::default(), "www.z.");
-    let refreshes = |age| filled.cache.get(&filled.question, filled.at(age)).unwrap().wants_refresh;
+    let refreshes =
+        |age| filled.cache.get(&filled.question, filled.at(age)).unwrap().claim_refresh();
     assert_eq!([1, 2, 100, 280, 281].map(refreshes), [false, false, false, true, false]);
 }
 

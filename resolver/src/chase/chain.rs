@@ -42,6 +42,15 @@ impl<'a> Chain<'a> {
         self.links.iter().any(|held| held.known.is_stale())
     }
 
+    /// Tells each policy zone that has changed the answer.
+    pub(super) fn count_hits(&self) {
+        for held in &self.links {
+            if let Decider::Policy(citation) = held.by {
+                citation.count_hit();
+            }
+        }
+    }
+
     pub(super) fn trace(&self, question: &Question, by: Decider<'_>) {
         let is_sent = by.is_upstream() || matches!(by, Decider::ViewSource { .. });
         let kind = if is_sent { StepKind::Source } else { StepKind::Local };

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use oblique_wire::{Answer, Name, Question};
+use oblique_wire::{Answer, Name, Question, RecordType};
 
 use super::chain::Chain;
 use super::view::{Action, Place, Ruling, View};
@@ -13,7 +13,7 @@ use crate::records::Link;
 use crate::source::Source;
 use crate::zones::Zones;
 
-/// All that a resolver decides links by.
+/// All that one view of a resolver decides links by. Views differ in `policy`, `dns64` and `rebinding`.
 #[derive(Clone)]
 pub(crate) struct Engine {
     /// Every policy zone, of which `policy` has those that apply.
@@ -68,6 +68,15 @@ impl Engine {
         Self { fetcher: Arc::new(self.fetcher.afresh()), ..self.clone() }
     }
 
+    pub(crate) fn dns64_for(&self, question: &Question) -> Option<Dns64> {
+        self.dns64.filter(|_| Dns64::applies_to(question))
+    }
+
+    /// The same, if it may make up the addresses that `question` asks for.
+    pub(crate) fn synthesiser_for(&self, question: &Question) -> Option<Dns64> {
+        self.dns64_for(question).filter(|_| question.qtype == RecordType::AAAA)
+    }
+
     /// Decides the link at `question`, which comes after those of `chain`. Nothing is sent.
     pub(super) fn decide<'a>(
         &'a self,
@@ -90,8 +99,8 @@ impl Engine {
         if let Some(decided) = verdict.and_then(|verdict| enforce(verdict, question, chain)) {
             return decided;
         }
-        let dns64 = self.dns64.filter(|_| Dns64::applies_to(question));
-        if let Some(link) = dns64.and_then(|dns64| dns64.reverse_alias(question)) {
+        if let Some(link) = self.dns64_for(question).and_then(|dns64| dns64.reverse_alias(question))
+        {
             return (Decision::Local(link), Decider::Dns64);
         }
         if let Some(link) = self.zones.link(question) {
@@ -154,6 +163,22 @@ impl Decider<'_> {
     /// Whether the link comes from the cache or an upstream.
     pub(super) fn is_upstream(self) -> bool {
         matches!(self, Self::Rule(_) | Self::DefaultRoute | Self::Recursion)
+    }
+
+    /// Whether every view gets the same link from it.
+    pub(super) fn is_shared(self) -> bool {
+        match self {
+            Self::LocalZone
+            | Self::SpecialName
+            | Self::Rule(_)
+            | Self::DefaultRoute
+            | Self::Recursion => true,
+            Self::View(_)
+            | Self::ViewSource { .. }
+            | Self::Policy(_)
+            | Self::Dns64
+            | Self::RebindingFilter => false,
+        }
     }
 
     /// Whether a stranger may own the name.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oblique_wire::{Header, Name, Question, RecordType};
+use oblique_wire::{Header, Name, Question};
 use tokio::time::timeout_at;
 
 use super::walk::{Halt, Patience, Walk};
@@ -105,9 +105,6 @@ impl Walk<'_> {
     /// Answers have more room than links, and outlive a reload and a restart.
     fn in_old_answer(self, wanted: &Wanted<'_>) -> Option<Arc<KnownLink>> {
         let Wanted { asked, question, .. } = *wanted;
-        if self.engine.dns64.is_some() && question.qtype == RecordType::AAAA {
-            return None;
-        }
         let flags = [(true, false), (false, false), (asked.dnssec_ok, asked.checking_disabled)];
         let keys = [question, asked].into_iter().flat_map(|about| {
             flags.map(|(dnssec_ok, checking_disabled)| Question {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use oblique_wire::{Answer, Question};
 
-use crate::records::addresses_of;
 use crate::source::Source;
 
 /// What a role decides for one client: its hosts files, its lists, and its private names.
@@ -55,14 +54,4 @@ pub enum Action {
         /// Whether the name may have private addresses.
         is_private: bool,
     },
-}
-
-/// Whether `view` has no say in `answer`, which comes from the cache that all views share.
-pub(crate) fn leaves_alone(view: &dyn View, asked: &Question, answer: &Answer) -> bool {
-    let is_left = |question: &Question, follows_default_route| {
-        view.rule_on_link(Place { asked, question, follows_default_route }).is_none()
-    };
-    is_left(asked, false)
-        && answer.alias_targets().all(|name| is_left(&asked.about(name, asked.qtype), true))
-        && addresses_of(answer).all(|address| view.block_address(asked, address).is_none())
 }

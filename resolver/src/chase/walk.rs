@@ -1,19 +1,16 @@
 //! The way from the name that was asked, through its aliases, to the answer.
 
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
-use oblique_wire::{Answer, Question, RecordType};
-use tokio::time::{Instant, timeout, timeout_at};
+use oblique_wire::{Answer, Question};
+use tokio::time::{Instant, timeout_at};
 
 use super::chain::Chain;
 use super::decide::{Decider, Decision, Engine};
 use super::view::View;
 use crate::cache::AnswerCache;
 use crate::dnssec::check_sentinel;
-use crate::lookup::{Context, LookupError, StepKind};
-use crate::policy::Dns64;
+use crate::lookup::{Context, LookupError};
 use crate::records::{KnownLink, Link, Status};
 use crate::source::Source;
 use crate::upstreams::{forward, read_forwarded};
@@ -45,7 +42,7 @@ pub(crate) struct Outcome {
     pub(crate) answer: Answer,
     /// Some link was for the cache or an upstream to give.
     pub(crate) needs_upstream: bool,
-    /// The view had no say in it, and no link is stale.
+    /// Neither the view nor a filter had a say in it, and no link is stale.
     pub(crate) suits_others: bool,
 }
 
@@ -65,13 +62,12 @@ struct AtHand {
 impl<'a> Walk<'a> {
     /// Gives `None` only without patience, and then it never waits.
     pub(crate) async fn answer(self, question: &'a Question) -> Option<Outcome> {
-        match self.engine.dns64 {
-            // Boxing the rare case keeps the future of the common one small.
-            Some(dns64) if question.qtype == RecordType::AAAA && Dns64::applies_to(question) => {
-                Box::pin(self.with_dns64(dns64, question)).await
-            }
-            _ => self.follow(question).await,
-        }
+        let Some(dns64) = self.engine.synthesiser_for(question) else {
+            return self.follow(question).await;
+        };
+        // Boxing the rare case keeps the future of the common one small.
+        let plain = move |question: Question| async move { self.follow(&question).await };
+        Box::pin(self.with_dns64(dns64, question, plain)).await
     }
 
     pub(super) fn context(self) -> Option<&'a Arc<Context>> {
@@ -81,43 +77,13 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// The addresses come from a walk of their own, so that every filter has seen them.
-    async fn with_dns64(self, dns64: Dns64, question: &'a Question) -> Option<Outcome> {
-        let mut real = pin!(self.follow(question));
-        let (in_time, denial) = match self.context() {
-            None => (Some(real.as_mut().await?), None),
-            Some(context) => match timeout(AAAA_HEAD_START, &mut real).await {
-                Ok(outcome) => (outcome, None),
-                Err(_) => (None, Some(context.timeout_error().to_answer(question))),
-            },
-        };
-        let denial = denial.as_ref().or(in_time.as_ref().map(|outcome| &outcome.answer))?;
-        let mut suits_others = in_time.as_ref().is_none_or(|outcome| outcome.suits_others);
-        if Dns64::wants_synthesis(denial) {
-            let for_ipv4 = question.about(question.name.clone(), RecordType::A);
-            let ipv4 = self.follow(&for_ipv4).await?;
-            suits_others &= ipv4.suits_others;
-            if let Some(answer) = dns64.synthesise(question, denial, &ipv4.answer) {
-                if let Some(context) = self.context() {
-                    let text = "DNS64 makes AAAA records from the A records";
-                    context.trace(StepKind::Local, || text.into());
-                }
-                return Some(Outcome { answer, suits_others, ..ipv4 });
-            }
-        }
-        let real = match in_time {
-            Some(outcome) => outcome,
-            None => real.await?,
-        };
-        Some(Outcome { suits_others: suits_others && real.suits_others, ..real })
-    }
-
-    async fn follow(self, asked: &'a Question) -> Option<Outcome> {
+    /// The same as if there were no DNS64 for addresses.
+    pub(crate) async fn follow(self, asked: &'a Question) -> Option<Outcome> {
         let mut chain = Chain::new(asked, self.context().map(|context| &**context));
-        let (mut needs_upstream, mut has_view_spoken) = (false, false);
+        let (mut needs_upstream, mut is_shared) = (false, true);
         let note = |by: Decider<'_>| {
             needs_upstream |= by.is_upstream();
-            has_view_spoken |= matches!(by, Decider::View(_) | Decider::ViewSource { .. });
+            is_shared &= by.is_shared();
         };
         let answer = match self.add_links(&mut chain, note).await {
             Ok(answer) => self.check_sentinel(asked, answer),
@@ -130,7 +96,15 @@ impl<'a> Walk<'a> {
             }
             Err(Halt::Failed(error)) => error.to_answer(asked),
         };
-        let suits_others = !has_view_spoken && !chain.has_stale_link();
+        let is_for_client = match self.patience {
+            Patience::None => true,
+            Patience::Client { context, .. } => !context.is_traced(),
+            Patience::Full(_) => false,
+        };
+        if is_for_client && !is_shared {
+            chain.count_hits();
+        }
+        let suits_others = is_shared && !chain.has_stale_link();
         Some(Outcome { answer, needs_upstream, suits_others })
     }
 
@@ -221,6 +195,3 @@ impl From<LookupError> for Halt {
         Self::Failed(error)
     }
 }
-
-/// Some servers ignore AAAA queries. After this long, there is still time to ask for A.
-const AAAA_HEAD_START: Duration = Duration::from_millis(2500);

@@ -13,6 +13,9 @@ use crate::records::{AnswerWriter, Link, Reply, RrSet};
 pub(crate) struct Dns64(Ipv6Net);
 
 impl Dns64 {
+    /// The name may have real IPv6 addresses, which should get another chance soon.
+    pub(crate) const TTL_AFTER_FAILURE: u32 = 30;
+
     pub(crate) fn new(prefix: Nat64Prefix) -> Self {
         Self(prefix.0)
     }
@@ -42,7 +45,7 @@ impl Dns64 {
     ) -> Option<Answer> {
         let max_ttl = match denial.rcode() {
             Rcode::NOERROR => denial.lifetime().unwrap_or(TTL_WITHOUT_SOA),
-            _ => TTL_AFTER_FAILURE,
+            _ => Self::TTL_AFTER_FAILURE,
         };
         // The signatures would not match the new records.
         let unsigned = Question { dnssec_ok: false, ..question.clone() };
@@ -131,5 +134,3 @@ const WELL_KNOWN_PREFIX: Ipv6Addr = Ipv6Addr::new(0x64, 0xff9b, 0, 0, 0, 0, 0, 0
 const REVERSE_ALIAS_TTL: u32 = 600;
 /// Section 5.1.7.
 const TTL_WITHOUT_SOA: u32 = 600;
-/// The name may have real IPv6 addresses, which should get another chance soon.
-const TTL_AFTER_FAILURE: u32 = 30;

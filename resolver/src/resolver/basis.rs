@@ -9,20 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::chase::Engine;
 use crate::dnssec::EntryPoints;
-use crate::nat64_prefix::Nat64Prefix;
-use crate::policy::RebindingFilter;
-use crate::records::addresses_of;
 use crate::settings::{RuleUpstream, Settings};
 use crate::source::Source;
 
-/// The settings on which cached entries rest.
+/// The settings on which cached entries rest. No filter is among them, since each hit is held
+/// against the filters that are in force then.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Basis {
     by_zone: HashSet<(Name, ZoneSetting)>,
-    policy_zones: u64,
-    dns64: Option<Nat64Prefix>,
-    /// With the rebinding filter on, the zones that are exempt.
-    private_zones: Option<Vec<Name>>,
     ttl_bounds: TtlBounds,
 }
 
@@ -53,7 +47,6 @@ struct TtlBounds {
 pub(super) struct Change<'a> {
     old: &'a Basis,
     new: &'a Basis,
-    engine: &'a Engine,
     /// Zones in which answers are wrong.
     zones: HashSet<Name>,
     /// Those in which delegations are wrong too, because other servers are now asked.
@@ -67,9 +60,6 @@ impl Basis {
             by_zone: upstream_settings(settings, engine)
                 .chain(other_settings(settings, engine))
                 .collect(),
-            policy_zones: rand::random(),
-            dns64: settings.dns64,
-            private_zones: engine.rebinding.as_ref().map(|filter| filter.private_zones.clone()),
             ttl_bounds: TtlBounds {
                 min: cache.min_ttl,
                 max: cache.max_ttl,
@@ -80,8 +70,7 @@ impl Basis {
 }
 
 impl<'a> Change<'a> {
-    /// `engine` is the one that was built from `new`.
-    pub(super) fn new(old: &'a Basis, new: &'a Basis, engine: &'a Engine) -> Self {
+    pub(super) fn new(old: &'a Basis, new: &'a Basis) -> Self {
         use ZoneSetting::{Forwarded, Forwarder, Server, Stub};
         let removed = old.by_zone.difference(&new.by_zone);
         // One more upstream beside the old ones makes nothing wrong that they have said.
@@ -89,7 +78,7 @@ impl<'a> Change<'a> {
             .by_zone
             .difference(&old.by_zone)
             .filter(|(_, setting)| !matches!(setting, Forwarder(_) | Server(_)));
-        let mut change = Self { old, new, engine, zones: HashSet::new(), rerouted: HashSet::new() };
+        let mut change = Self { old, new, zones: HashSet::new(), rerouted: HashSet::new() };
         for (zone, setting) in removed.chain(added) {
             change.zones.insert(zone.clone());
             if matches!(setting, Forwarded | Stub | Forwarder(_) | Server(_)) {
@@ -100,11 +89,7 @@ impl<'a> Change<'a> {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        let Self { old, new, .. } = self;
-        self.zones.is_empty()
-            && (old.policy_zones, old.dns64, old.ttl_bounds)
-                == (new.policy_zones, new.dns64, new.ttl_bounds)
-            && old.private_zones == new.private_zones
+        self.zones.is_empty() && self.old.ttl_bounds == self.new.ttl_bounds
     }
 
     pub(super) fn affects(&self, name: &Name) -> bool {
@@ -118,34 +103,7 @@ impl<'a> Change<'a> {
     pub(super) fn makes_wrong(&self, question: &Question, answer: &Answer, lifetime: u32) -> bool {
         self.affects(&question.name)
             || !self.zones.is_empty() && answer.alias_targets().any(|target| self.affects(&target))
-            || self.changes_policy(question, answer)
-            || self.changes_dns64(question)
-            || self.changes_rebinding(question, answer)
             || self.changes_ttl(answer, Duration::from_secs(lifetime.into()))
-    }
-
-    fn changes_policy(&self, question: &Question, answer: &Answer) -> bool {
-        self.old.policy_zones != self.new.policy_zones
-            && (self.may_hide_addresses(question, answer)
-                || self.engine.policy.concern(question, answer))
-    }
-
-    /// An answer that was filtered or made up no longer shows what a filter would judge it by.
-    fn may_hide_addresses(&self, question: &Question, answer: &Answer) -> bool {
-        answer.error.is_some() || self.new.dns64.is_some() && question.qtype == RecordType::AAAA
-    }
-
-    fn changes_dns64(&self, question: &Question) -> bool {
-        self.old.dns64 != self.new.dns64
-            && matches!(question.qtype, RecordType::AAAA | RecordType::PTR)
-    }
-
-    fn changes_rebinding(&self, question: &Question, answer: &Answer) -> bool {
-        let withholds =
-            |filter: &RebindingFilter| filter.withholds(&question.name, addresses_of(answer));
-        self.old.private_zones != self.new.private_zones
-            && (self.may_hide_addresses(question, answer)
-                || self.engine.rebinding.as_deref().is_some_and(withholds))
     }
 
     fn changes_ttl(&self, answer: &Answer, lifetime: Duration) -> bool {

@@ -30,8 +30,8 @@ impl Resolver {
     /// Looks `question` up with empty caches, and returns each step. The real caches are neither
     /// read nor changed.
     pub async fn trace(&self, question: &Question, view: Option<&dyn View>) -> (Answer, Vec<Step>) {
-        let (engine, context) = (self.0.engine.afresh(), Arc::new(Context::traced()));
-        let walk = Walk { engine: &engine, ..self.0.walk(view, Patience::Full(&context)) };
+        let (engine, context) = (self.engine().afresh(), Arc::new(Context::traced()));
+        let walk = Walk { engine: &engine, ..self.walk(view, Patience::Full(&context)) };
         (answer_by(walk, question).await, context.steps())
     }
 
@@ -42,7 +42,7 @@ impl Resolver {
         view: Option<&dyn View>,
     ) -> (Answer, Vec<Step>) {
         let context = Arc::new(Context::traced());
-        let answer = answer_by(self.0.walk(view, self.0.client_patience(&context)), question).await;
+        let answer = answer_by(self.walk(view, self.0.client_patience(&context)), question).await;
         let mut steps = context.steps();
         steps.retain(|step| matches!(step.kind, StepKind::Local | StepKind::Source));
         (answer, steps)
@@ -149,7 +149,7 @@ impl Resolver {
         let resolver = Arc::downgrade(&self.0);
         tokio::spawn(async move {
             end.passed().await;
-            let Some(resolver) = resolver.upgrade().map(Self) else { return };
+            let Some(resolver) = resolver.upgrade().map(Self::in_default_view) else { return };
             // It may have been renewed.
             if resolver.anchors().temporary.get(&zone).is_none() {
                 tracing::info!(%zone, "a negative trust anchor's time is up");

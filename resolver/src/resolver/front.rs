@@ -12,20 +12,25 @@ use super::basis::Basis;
 use super::setup;
 use super::top_zones::ZoneSampler;
 use crate::cache::AnswerCache;
-use crate::chase::{Engine, Outcome, Patience, View, Walk, leaves_alone};
+use crate::chase::{Engine, Outcome, Patience, View, Walk};
 use crate::error::SetupError;
 use crate::lookup::{Context, LOOKUP_TIMEOUT, LookupError};
 use crate::metrics::METRICS;
-use crate::settings::Settings;
+use crate::settings::{Settings, ViewSettings};
 use crate::source::Source;
 
 /// Answers questions from local data, from the cache, or by lookups. Clones share everything.
+///
+/// It applies the filters of the default view, unless it is one of the [`Self::views`].
 #[derive(Clone)]
-pub struct Resolver(pub(super) Arc<Inner>);
+pub struct Resolver(pub(super) Arc<Inner>, Option<usize>);
 
 pub(super) struct Inner {
+    /// That of the default view.
     pub(super) engine: Engine,
-    /// Whole answers in which no view had a say.
+    /// The names and engines of the others.
+    views: Vec<(String, Engine)>,
+    /// Whole answers in which no view and no filter had a say.
     pub(super) cache: AnswerCache,
     pub(super) sampler: ZoneSampler,
     pub(super) basis: Basis,
@@ -40,7 +45,10 @@ impl Resolver {
     pub fn new(settings: Settings) -> Result<Self, SetupError> {
         LazyLock::force(&METRICS);
         let engine = setup::engine(&settings)?;
-        Ok(Self(Arc::new(Inner {
+        let view =
+            |view: &ViewSettings| (view.name.clone(), setup::engine_of(view, &settings, &engine));
+        Ok(Self::in_default_view(Arc::new(Inner {
+            views: settings.views.iter().map(view).collect(),
             cache: setup::answer_cache(&settings)?,
             basis: Basis::new(&settings, &engine),
             engine,
@@ -49,6 +57,17 @@ impl Resolver {
             is_retired: AtomicBool::new(false),
             anchor_refresher: Once::new(),
         })))
+    }
+
+    /// This resolver with the filters of each view in the settings, and last with the default view's.
+    pub fn views(&self) -> Vec<Self> {
+        let places = (0..self.0.views.len()).map(Some).chain([None]);
+        places.map(|place| Self(self.0.clone(), place)).collect()
+    }
+
+    /// The name of the view whose filters it applies.
+    pub fn view_name(&self) -> &str {
+        self.1.map_or(ViewSettings::DEFAULT, |place| &self.0.views[place].0)
     }
 
     /// The answer, from wherever it is, for a client that has no view.
@@ -66,9 +85,7 @@ impl Resolver {
 
     /// The answer, if it needs no waiting. This is the hot path.
     pub fn resolve_now(&self, question: &Question, view: Option<&dyn View>) -> Option<Answer> {
-        let answer = refuse_unsupported(question)
-            .or_else(|| self.cached(question, view))
-            .or_else(|| self.without_waiting(question, view));
+        let answer = refuse_unsupported(question).or_else(|| self.without_waiting(question, view));
         self.0.sampler.count(&question.name, |count| {
             count.queries += 1;
             match &answer {
@@ -85,7 +102,7 @@ impl Resolver {
         self.start_anchor_refresher();
         let context = self.0.new_context();
         let patience = self.0.client_patience(&context);
-        let outcome = self.0.walk_and_store(question, view, patience).await;
+        let outcome = self.answer(question, view, patience).await;
         let answer = answer_of(outcome, question);
         count_if_stale(&answer);
         self.0.sampler.count(&question.name, |count| count.add_rcode(answer.rcode()));
@@ -94,19 +111,30 @@ impl Resolver {
 
     fn cached(&self, question: &Question, view: Option<&dyn View>) -> Option<Answer> {
         let hit = self.0.cache.get(question, Instant::now())?;
-        if view.is_some_and(|view| !leaves_alone(view, question, &hit.answer)) {
+        if !self.engine().leaves_alone(view, question, &hit) {
             return None;
         }
-        METRICS.cache_hits.inc();
-        if hit.wants_refresh {
+        if hit.claim_refresh() {
             self.start_refresh(question.clone(), view.map(View::detach));
         }
         Some(hit.answer)
     }
 
-    /// The answer, if its links are local or cached.
+    /// The answer, if it is cached, or its links are local or cached.
     fn without_waiting(&self, question: &Question, view: Option<&dyn View>) -> Option<Answer> {
-        let outcome = self.0.walk_and_store(question, view, Patience::None).now_or_never()??;
+        if self.engine().synthesiser_for(question).is_none()
+            && let Some(answer) = self.cached(question, view)
+        {
+            METRICS.cache_hits.inc();
+            return Some(answer);
+        }
+        self.out_of_links(question, view)
+    }
+
+    /// This is apart, so that a hit does not pay for its large stack frame.
+    #[inline(never)]
+    fn out_of_links(&self, question: &Question, view: Option<&dyn View>) -> Option<Answer> {
+        let outcome = self.answer(question, view, Patience::None).now_or_never()??;
         if outcome.needs_upstream {
             METRICS.cache_hits.inc();
             count_if_stale(&outcome.answer);
@@ -114,12 +142,63 @@ impl Resolver {
         Some(outcome.answer)
     }
 
+    async fn answer(
+        &self,
+        question: &Question,
+        view: Option<&dyn View>,
+        patience: Patience<'_>,
+    ) -> Option<Outcome> {
+        let Some(dns64) = self.engine().synthesiser_for(question) else {
+            return self.walk_and_store(question, view, patience).await;
+        };
+        let plain = move |question: Question| async move {
+            match self.cached(&question, view) {
+                Some(answer) => Some(Outcome { answer, needs_upstream: true, suits_others: true }),
+                None => self.walk_and_store(&question, view, patience).await,
+            }
+        };
+        // Boxing the rare case keeps the future of the common one small.
+        Box::pin(self.walk(view, patience).with_dns64(dns64, question, plain)).await
+    }
+
+    async fn walk_and_store(
+        &self,
+        question: &Question,
+        view: Option<&dyn View>,
+        patience: Patience<'_>,
+    ) -> Option<Outcome> {
+        let generation = || self.0.engine.fetcher.generation.load(Relaxed);
+        let at_start = generation();
+        let mut outcome = self.walk(view, patience).follow(question).await?;
+        let is_current = generation() == at_start && !self.0.is_retired.load(Relaxed);
+        if outcome.needs_upstream && outcome.suits_others && is_current {
+            outcome.answer = self.0.cache.store(question, outcome.answer, Instant::now());
+        }
+        Some(outcome)
+    }
+
+    pub(super) fn in_default_view(inner: Arc<Inner>) -> Self {
+        Self(inner, None)
+    }
+
+    pub(super) fn engine(&self) -> &Engine {
+        self.1.map_or(&self.0.engine, |place| &self.0.views[place].1)
+    }
+
+    pub(super) fn walk<'a>(
+        &'a self,
+        view: Option<&'a dyn View>,
+        patience: Patience<'a>,
+    ) -> Walk<'a> {
+        Walk { engine: self.engine(), view, answers: &self.0.cache, patience }
+    }
+
     fn start_refresh(&self, question: Question, view: Option<Box<dyn View>>) {
         self.start_anchor_refresher();
-        let inner = self.0.clone();
+        let resolver = self.clone();
         tokio::spawn(async move {
-            let context = inner.new_context();
-            inner.walk_and_store(&question, view.as_deref(), Patience::Full(&context)).await;
+            let context = resolver.0.new_context();
+            resolver.walk_and_store(&question, view.as_deref(), Patience::Full(&context)).await;
         });
     }
 
@@ -135,36 +214,12 @@ impl Inner {
         self.is_retired.store(true, Relaxed);
     }
 
-    pub(super) fn walk<'a>(
-        &'a self,
-        view: Option<&'a dyn View>,
-        patience: Patience<'a>,
-    ) -> Walk<'a> {
-        Walk { engine: &self.engine, view, answers: &self.cache, patience }
-    }
-
     pub(super) fn client_patience<'a>(&self, context: &'a Arc<Context>) -> Patience<'a> {
         Patience::Client { context, deadline: context.started + self.client_timeout }
     }
 
     fn new_context(&self) -> Arc<Context> {
         Arc::new(Context::new(self.engine.fetcher.in_flight.time_limit()))
-    }
-
-    async fn walk_and_store(
-        &self,
-        question: &Question,
-        view: Option<&dyn View>,
-        patience: Patience<'_>,
-    ) -> Option<Outcome> {
-        let generation = || self.engine.fetcher.generation.load(Relaxed);
-        let at_start = generation();
-        let mut outcome = self.walk(view, patience).answer(question).await?;
-        let is_current = generation() == at_start && !self.is_retired.load(Relaxed);
-        if outcome.needs_upstream && outcome.suits_others && is_current {
-            outcome.answer = self.cache.store(question, outcome.answer, Instant::now());
-        }
-        Some(outcome)
     }
 }
 
@@ -176,7 +231,7 @@ impl Source for Resolver {
     ) -> BoxFuture<'a, Result<Answer, ExtendedError>> {
         Box::pin(async move {
             let context = Arc::new(Context::new(LOOKUP_TIMEOUT));
-            let answer = answer_by(self.0.walk(None, Patience::Full(&context)), question).await;
+            let answer = answer_by(self.walk(None, Patience::Full(&context)), question).await;
             match answer.error {
                 Some(error) if answer.rcode() == Rcode::SERVFAIL => Err(error),
                 _ => Ok(answer),

@@ -36,13 +36,13 @@ impl Resolver {
         old.0.retire();
         self.inherit_zones(old);
         if let Some(inner) = Arc::get_mut(&mut self.0) {
-            let change = Change::new(&old.0.basis, &inner.basis, &inner.engine);
+            let change = Change::new(&old.0.basis, &inner.basis);
             let is_wrong = |question: &Question, answer: &Answer, lifetime| {
                 change.makes_wrong(question, answer, lifetime)
             };
             inner.cache.inherit(&old.0.cache, (!change.is_empty()).then_some(&is_wrong));
         }
-        self.learn(old.state(), &Change::new(&old.0.basis, &self.0.basis, &self.0.engine));
+        self.learn(old.state(), &Change::new(&old.0.basis, &self.0.basis));
         // These cannot be too many, since they fitted the old resolver.
         let _ = self.restore_rules(old.rules());
     }
@@ -90,7 +90,7 @@ impl<F: Fn() -> Resolver + Send + Sync + 'static> Transferable for CacheHandover
             )));
         }
         let old_basis: Basis = read_frame(&mut input)?;
-        let change = Change::new(&old_basis, &resolver.0.basis, &resolver.0.engine);
+        let change = Change::new(&old_basis, &resolver.0.basis);
         let is_wrong = |question: &Question, answer: &Answer, lifetime| {
             change.makes_wrong(question, answer, lifetime)
         };
@@ -122,5 +122,5 @@ fn read_frame<T: DeserializeOwned>(input: &mut impl Read) -> io::Result<T> {
 }
 
 /// Raise it with any change to what is serialised. A process that reads another version starts cold.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const BATCH: usize = 1024;

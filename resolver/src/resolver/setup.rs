@@ -13,7 +13,7 @@ use crate::feeds::RootZone;
 use crate::fetch::{Fetcher, InFlight};
 use crate::policy::{Dns64, MissLimits, PolicySet, RebindingFilter};
 use crate::recursion::{Recursor, root_servers};
-use crate::settings::{RuleUpstream, Settings};
+use crate::settings::{RuleUpstream, Settings, ViewSettings};
 use crate::upstreams::Upstreams;
 use crate::zones::{self, Zone, Zones};
 
@@ -39,12 +39,24 @@ pub(super) fn engine(settings: &Settings) -> Result<Engine, SetupError> {
         zones: Arc::new(local_zones(settings)?),
         fetcher: Arc::new(fetcher(settings, &special)?),
         special: Arc::new(special),
-        rebinding: rebinding_filter(settings).map(Arc::new),
+        rebinding: rebinding_filter(settings, settings.filter_rebinding),
         policy: Arc::new(policy_set.select(&settings.policy_zones)),
         policy_set,
         dns64: settings.dns64.map(Dns64::new),
         root_key_sentinel: settings.dnssec.root_key_sentinel,
     })
+}
+
+/// The engine of a view, which shares all but its filters with that of the default view.
+pub(super) fn engine_of(view: &ViewSettings, settings: &Settings, default: &Engine) -> Engine {
+    let zones = settings.policy_zones.iter().chain(&view.policy_zones);
+    let filters_rebinding = view.filter_rebinding.unwrap_or(settings.filter_rebinding);
+    Engine {
+        policy: Arc::new(default.policy_set.select(zones)),
+        dns64: view.dns64.unwrap_or(settings.dns64).map(Dns64::new),
+        rebinding: rebinding_filter(settings, filters_rebinding),
+        ..default.clone()
+    }
 }
 
 fn local_zones(settings: &Settings) -> Result<Zones, SetupError> {
@@ -116,9 +128,8 @@ fn upstreams(settings: &Settings, anchors: &Arc<Anchors>) -> Result<Upstreams, S
     Ok(Upstreams { rules, recursor: Arc::new(recursor) })
 }
 
-fn rebinding_filter(settings: &Settings) -> Option<RebindingFilter> {
-    let private_zones = settings.private_zones.clone();
-    settings.filter_rebinding.then_some(RebindingFilter { private_zones })
+fn rebinding_filter(settings: &Settings, is_on: bool) -> Option<Arc<RebindingFilter>> {
+    is_on.then(|| Arc::new(RebindingFilter { private_zones: settings.private_zones.clone() }))
 }
 
 /// Answers get five of these, and links, the recursor and the validator one each.

@@ -2,6 +2,7 @@
 
 mod policy_zones;
 mod rules;
+mod views;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -23,6 +24,7 @@ use crate::upstreams::Forwarder;
 pub use policy_zones::{BlockReason, PolicyZoneSettings, ZoneSource};
 use policy_zones::{policy_zones, root_zone};
 pub use rules::{Rule, RuleSettings, RuleUpstream, WhenDown};
+pub use views::ViewSettings;
 
 /// Everything that decides how a resolver works.
 ///
@@ -70,6 +72,9 @@ pub struct Settings {
     pub state_dir: Option<PathBuf>,
     /// The NAT64 prefix in which IPv6 addresses are made up for names that have none (RFC 6147).
     pub dns64: Option<Nat64Prefix>,
+    /// Audiences whose filters differ from those above.
+    #[serde(skip)]
+    pub views: Vec<ViewSettings>,
     /// How answers are kept.
     #[serde(skip)]
     pub cache: CacheSettings,
@@ -101,7 +106,7 @@ impl Settings {
 
     /// Every mention of a policy zone.
     pub(crate) fn all_policy_zones(&self) -> impl Iterator<Item = &PolicyZoneSettings> {
-        self.policy_zones.iter()
+        self.policy_zones.iter().chain(self.views.iter().flat_map(|view| &view.policy_zones))
     }
 
     /// Makes the ways to the servers that the table names.
@@ -139,6 +144,7 @@ impl Default for Settings {
             zones_fail_alone: false,
             state_dir: None,
             dns64: None,
+            views: Vec::new(),
             cache: CacheSettings::default(),
             dnssec: DnssecSettings::default(),
             recursion: RecursionSettings::default(),

@@ -15,6 +15,7 @@ mod policy;
 mod recursion;
 mod reload;
 mod validation;
+mod views;
 mod way_out;
 mod world;
 mod worlds;

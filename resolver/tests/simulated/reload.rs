@@ -41,8 +41,8 @@ fn restarted(old: &Resolver, new: Resolver) -> Resolver {
     new
 }
 
-type Succession = fn(&Resolver, Resolver) -> Resolver;
-const SUCCESSIONS: [Succession; 2] = [reloaded, restarted];
+pub(crate) type Succession = fn(&Resolver, Resolver) -> Resolver;
+pub(crate) const SUCCESSIONS: [Succession; 2] = [reloaded, restarted];
 
 /// The questions that are no longer cached once `before` has been replaced by `after`.
 async fn dropped(
@@ -97,7 +97,7 @@ async fn a_change_drops_only_the_answers_that_it_makes_wrong() {
         (&|settings| settings.dnssec.negative_anchors = vec![name("other.com")], OTHER),
         (&|settings| settings.rules = stub_rule(1), OTHER),
         (&|settings| settings.dnssec.validate = false, &QUESTIONS),
-        (&|settings| settings.dns64 = "64:ff9b::/96".parse().ok(), &["www.shop.com AAAA"]),
+        (&|settings| settings.dns64 = "64:ff9b::/96".parse().ok(), &[]),
         (&|settings| settings.policy_zones = policy("www.other.com CNAME ."), &OTHER[..2]),
         (
             &|settings| settings.policy_zones = policy("8.0.0.0.10.rpz-ip CNAME *."),
@@ -191,6 +191,6 @@ async fn a_handover_of_another_version_or_cut_short_is_an_error() {
     bytes[8] = 99;
     assert_eq!(
         handover.import(&mut &bytes[..]).unwrap_err().to_string(),
-        "its format is version 99, not 2"
+        "its format is version 99, not 3"
     );
 }

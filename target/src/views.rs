@@ -1,0 +1,225 @@
+//! Chooses each query's view, and counts what the views answer.
+
+use std::net::IpAddr;
+use std::sync::LazyLock;
+
+use http::uri::PathAndQuery;
+use ipnet::IpNet;
+use oblique_resolver::ViewSettings;
+use oblique_server::Asker;
+use oblique_service::metrics::{IntCounter, IntCounterVec, counters};
+use oblique_service::{Failure, Status};
+use oblique_upstream::ServerUrl;
+use oblique_wire::{Answer, ExtendedError};
+use serde::Serialize;
+
+use crate::config::MAX_PATH;
+use crate::json;
+
+/// The `[[view]]` tables in their order, and last the default view.
+pub(crate) struct Views(Vec<View>);
+
+/// What chooses one view.
+pub(crate) struct View {
+    pub(crate) name: String,
+    /// They are sorted and do not overlap, so a long list costs little.
+    clients: Vec<IpNet>,
+    pub(crate) server_names: Vec<String>,
+    pub(crate) paths: Vec<String>,
+    /// Whether it has policy zones beside those of every view.
+    has_own_zones: bool,
+    /// A target without views has none.
+    counts: Option<Counts>,
+}
+
+struct Counts {
+    answered: IntCounter,
+    blocked: IntCounter,
+    failed: IntCounter,
+}
+
+impl Views {
+    pub(crate) fn new(tables: &[ViewSettings]) -> Result<Self, Failure> {
+        if tables.len() > MAX_VIEWS {
+            return Err(Failure::new(format_args!("there may be at most {MAX_VIEWS} views")));
+        }
+        for (place, table) in tables.iter().enumerate() {
+            let name = &table.name;
+            check(table, &tables[..place])
+                .map_err(|fault| Failure::new(format_args!("view {name:?}: {fault}")))?;
+        }
+        let default = ViewSettings { name: DEFAULT.into(), ..ViewSettings::default() };
+        Ok(Self(tables.iter().chain([&default]).map(View::new).collect()))
+    }
+
+    /// Exports their metrics. This waits until they are in force, since a series never goes away.
+    pub(crate) fn start_counting(&mut self) {
+        if self.0.len() > 1 {
+            self.0.iter_mut().for_each(|view| view.counts = Some(Counts::new(&view.name)));
+        }
+    }
+
+    /// Returns them all, the default view last.
+    pub(crate) fn all(&self) -> &[View] {
+        &self.0
+    }
+
+    /// Returns the place in [`Self::all`] of the view that applies.
+    pub(crate) fn choose(&self, asker: &Asker<'_>) -> usize {
+        let default = self.0.len() - 1;
+        self.0[..default].iter().position(|view| view.takes(asker)).unwrap_or(default)
+    }
+
+    pub(crate) fn by_name(&self, name: &str) -> Option<&View> {
+        self.0.iter().find(|view| view.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Returns the view that a server name chooses by itself.
+    pub(crate) fn by_server_name(&self, name: &str) -> &View {
+        let place = self.0.iter().position(|view| view.has_server_name(name));
+        &self.0[place.unwrap_or(self.0.len() - 1)]
+    }
+
+    pub(crate) fn have_path(&self, path: &str) -> bool {
+        self.0.iter().any(|view| view.has_path(path))
+    }
+
+    pub(crate) fn depend_on_address(&self) -> bool {
+        self.0.iter().any(|view| !view.clients.is_empty())
+    }
+
+    /// Returns whether some user of `url` may get a view that has zones of its own.
+    pub(crate) fn may_filter(&self, url: &ServerUrl, is_oblivious: bool) -> bool {
+        let host = url.host.to_string();
+        self.0.iter().filter(|view| view.has_own_zones).any(|view| {
+            view.has_path(&url.path)
+                || !is_oblivious && (!view.clients.is_empty() || view.has_server_name(&host))
+        })
+    }
+
+    pub(crate) fn report(&self, status: &mut Status) {
+        for View { name, clients, server_names, paths, .. } in &self.0[..self.0.len() - 1] {
+            let networks = oblique_net::Networks(clients.clone());
+            let networks = (!clients.is_empty()).then(|| networks.to_string());
+            let choices: Vec<&str> =
+                networks.iter().chain(server_names).chain(paths).map(String::as_str).collect();
+            let entry = StatusEntry { name, networks: clients.len(), server_names, paths };
+            status.push("views", format_args!("{name}: for {}", choices.join(", ")), entry);
+        }
+    }
+}
+
+impl View {
+    fn new(table: &ViewSettings) -> Self {
+        let mut clients = IpNet::aggregate(&table.clients.0);
+        clients.sort();
+        Self {
+            name: table.name.clone(),
+            clients,
+            server_names: table.server_names.clone(),
+            paths: table.paths.clone(),
+            has_own_zones: !table.policy_zones.is_empty(),
+            counts: None,
+        }
+    }
+
+    pub(crate) fn is_default(&self) -> bool {
+        self.name == DEFAULT
+    }
+
+    pub(crate) fn takes_oblivious_queries(&self) -> bool {
+        self.is_default() || !self.paths.is_empty()
+    }
+
+    pub(crate) fn count(&self, answer: &Answer) {
+        let Some(counts) = &self.counts else { return };
+        match &answer.error {
+            Some(error) if BLOCKS.contains(&error.code) => counts.blocked.inc(),
+            _ if answer.rcode().is_conclusive() => counts.answered.inc(),
+            _ => counts.failed.inc(),
+        }
+    }
+
+    /// The address and the server name of an oblivious query are its proxy's, and choose nothing.
+    fn takes(&self, asker: &Asker<'_>) -> bool {
+        asker.path.is_some_and(|path| self.has_path(path))
+            || !asker.is_oblivious
+                && (self.has_client(asker.address)
+                    || asker.server_name.is_some_and(|name| self.has_server_name(name)))
+    }
+
+    pub(crate) fn has_client(&self, address: IpAddr) -> bool {
+        let after = self.clients.partition_point(|network| network.addr() <= address);
+        self.clients[..after].last().is_some_and(|network| network.contains(&address))
+    }
+
+    fn has_server_name(&self, name: &str) -> bool {
+        let name = name.strip_suffix('.').unwrap_or(name);
+        self.server_names.iter().any(|own| own.eq_ignore_ascii_case(name))
+    }
+
+    fn has_path(&self, path: &str) -> bool {
+        self.paths.iter().any(|own| own == path)
+    }
+}
+
+impl Counts {
+    fn new(view: &str) -> Self {
+        static FAMILY: LazyLock<IntCounterVec> = LazyLock::new(|| {
+            counters("oblique_view_queries_total", "Queries by view.", &["view", "result"])
+        });
+        let [answered, blocked, failed] = ["answered", "blocked", "failed"]
+            .map(|result| FAMILY.with_label_values(&[view, result]));
+        Self { answered, blocked, failed }
+    }
+}
+
+fn check(table: &ViewSettings, earlier: &[ViewSettings]) -> Result<(), String> {
+    let ViewSettings { name, clients, server_names, paths, .. } = table;
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    if !(1..=MAX_NAME).contains(&name.len()) || !name.bytes().all(is_plain) {
+        return Err(format!("a name has from 1 to {MAX_NAME} letters, digits and -_."));
+    }
+    if name.eq_ignore_ascii_case(DEFAULT) {
+        return Err("that is the name of the rest of the config".into());
+    }
+    if earlier.iter().any(|other| other.name.eq_ignore_ascii_case(name)) {
+        return Err("the name is given twice".into());
+    }
+    if clients.0.is_empty() && server_names.is_empty() && paths.is_empty() {
+        return Err("nothing chooses it; give clients, server-names or paths".into());
+    }
+    for path in paths {
+        let is_bare = path.parse().is_ok_and(|parsed: PathAndQuery| parsed.path() == path);
+        if !path.starts_with('/') || path.len() > MAX_PATH || !is_bare || path.contains('{') {
+            return Err(format!(
+                "path {path:?} must start with a slash, and have no query and at most {MAX_PATH} bytes"
+            ));
+        }
+        if path == json::PATH || path.starts_with("/.well-known/") {
+            return Err(format!("path {path:?} has another use"));
+        }
+    }
+    for other in earlier {
+        let mut taken = (paths.iter().filter(|path| other.paths.contains(path)))
+            .chain(server_names.iter().filter(|name| other.server_names.contains(name)));
+        if let Some(taken) = taken.next() {
+            tracing::warn!("{taken} never chooses view {name}, since view {} has it", other.name);
+        }
+    }
+    Ok(())
+}
+
+#[derive(Serialize)]
+struct StatusEntry<'a> {
+    name: &'a str,
+    networks: usize,
+    server_names: &'a [String],
+    paths: &'a [String],
+}
+
+const DEFAULT: &str = ViewSettings::DEFAULT;
+const BLOCKS: [u16; 3] = [ExtendedError::BLOCKED, ExtendedError::CENSORED, ExtendedError::FILTERED];
+/// Each query is compared with the views in turn.
+const MAX_VIEWS: usize = 256;
+const MAX_NAME: usize = 64;
