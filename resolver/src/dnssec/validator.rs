@@ -347,6 +347,14 @@ impl<'a> BogusRetries<'a> {
         bad: &Link,
         rejection: LookupError,
     ) -> Result<Link, LookupError> {
+        if self.asked == 0 && rejection.is_bogus() && may_be_from_dns64(bad, self.question) {
+            self.asked += 1;
+            return match Box::pin(self.upstreams.fetch_with_cd(self.question, self.context)).await {
+                Ok(Some(link)) => Ok(link),
+                Err(error) if error.is_fatal() => Err(error),
+                Ok(None) | Err(_) => Err(rejection),
+            };
+        }
         let origin =
             bad.origin.as_ref().filter(|_| self.asked < MAX_BOGUS_RETRIES && !rejection.is_fatal());
         let Some(origin) = origin else { return Err(rejection) };
@@ -362,6 +370,14 @@ impl<'a> BogusRetries<'a> {
             Err(_) => Err(rejection),
         }
     }
+}
+
+/// A forwarder with DNS64 replaces a signed answer with unsigned records, unless it is asked with CD
+/// (RFC 6147, section 5.5). Nothing is remembered of that, or one reply could give a stub a habit.
+fn may_be_from_dns64(link: &Link, question: &Question) -> bool {
+    question.qtype == RecordType::AAAA
+        && link.origin.is_none()
+        && link.set().is_some_and(|set| Rrsig::all_of(set).next().is_none())
 }
 
 /// The error for `link`, which answers `question` and fails validation in `zone`.

@@ -60,6 +60,21 @@ impl Upstreams {
         })
     }
 
+    /// Fetches a link again with CD, if its forwarder was not asked so the first time.
+    pub(crate) async fn fetch_with_cd(
+        &self,
+        question: &Question,
+        context: &Context,
+    ) -> Result<Option<Link>, LookupError> {
+        let question = Question { dnssec_ok: true, checking_disabled: true, ..question.clone() };
+        let source = self.route(&question.name).source;
+        let Some(lookup) = source.and_then(|source| source.lookup_with_cd(&question)) else {
+            return Ok(None);
+        };
+        let reply = read_forwarded(pay_for(lookup, &question, context).await?, &question)?;
+        Ok(Some(Link::from_reply(&reply, &question)))
+    }
+
     pub(crate) async fn fetch_by(
         &self,
         route: Route<'_>,
@@ -83,10 +98,18 @@ pub(crate) async fn forward(
     question: &Question,
     context: &Context,
 ) -> Result<Answer, LookupError> {
+    pay_for(async { source.lookup(question).await }, question, context).await
+}
+
+async fn pay_for(
+    lookup: impl Future<Output = Result<Answer, ExtendedError>>,
+    question: &Question,
+    context: &Context,
+) -> Result<Answer, LookupError> {
     context.budget.charge(Work::Query, 1)?;
     context
         .trace(StepKind::Query, || format!("{} {} to the upstream", question.name, question.qtype));
-    let outcome = source.lookup(question).await;
+    let outcome = lookup.await;
     context.trace(StepKind::Reply, || match &outcome {
         Ok(answer) => {
             let link = read_forwarded(answer.clone(), question)
