@@ -3,7 +3,8 @@
 //! Read `stub` first, which takes a question through these modules in order:
 //!
 //! 1. `local` answers from hosts files, and keeps private names at home.
-//! 2. `blocking` applies the block lists, to the name and later to its aliases.
+//! 2. `blocking` applies the block lists, to the name and later to its aliases. `devices`
+//!    finds out whose lists those are.
 //! 3. `routes` sends what is left through a proxy to a target.
 //!
 //! `plain` holds every way in which a name can leave unencrypted. [`Args`] is the daemon, `control`
@@ -15,6 +16,7 @@ mod certificate;
 mod config;
 mod control;
 mod daemon;
+mod devices;
 mod doctor;
 mod live;
 mod local;

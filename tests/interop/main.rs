@@ -13,6 +13,7 @@ mod hosting;
 mod load;
 mod recursion;
 mod stub;
+mod stub_devices;
 mod stub_page;
 mod token;
 mod via;

@@ -14,12 +14,12 @@ use std::sync::Arc;
 
 use arc_swap::Guard;
 use oblique_blocklist::{Decision, List, Purpose, Subject, Verdict, decide, find_rewrite};
-use oblique_net::Networks;
 use oblique_service::Failure;
 use oblique_wire::{Name, Question};
 use smallvec::SmallVec;
 
 use crate::config::{Config, ListSource};
+use crate::devices::{Device, Members, Neighbours};
 pub(crate) use added::Watched;
 pub(crate) use list::LoadedList;
 use list::{Contents, Origin, Rank};
@@ -39,7 +39,7 @@ pub(crate) struct Blocking {
 #[derive(Default)]
 pub(crate) struct Group {
     pub(crate) name: Option<String>,
-    clients: Networks,
+    clients: Members,
     /// Whether the lists for all clients apply.
     pub(crate) inherits: bool,
     /// Sorted by step.
@@ -90,8 +90,12 @@ impl Blocking {
             [&config.block_lists, &config.allow_lists, &config.rewrite_lists],
         )?;
         for table in &config.group {
-            if table.clients.0.is_empty() {
+            if table.clients.is_empty() {
                 return Err(Failure::new(format_args!("group {:?} has no clients", table.name)));
+            }
+            if table.clients.has_macs() {
+                Neighbours::check()
+                    .map_err(|error| error.within(format_args!("group {:?}", table.name)))?;
             }
             let own = blocking.load_lists(
                 config,
@@ -117,9 +121,9 @@ impl Blocking {
         !self.groups.is_empty()
     }
 
-    /// Returns the first group that the client belongs to.
-    pub(crate) fn group_of(&self, client: IpAddr) -> &Group {
-        let own = self.groups.iter().find(|group| group.clients.contain(client.to_canonical()));
+    /// Returns the first group that the device belongs to.
+    pub(crate) fn group_of(&self, device: Device) -> &Group {
+        let own = self.groups.iter().find(|group| group.clients.contain(device));
         own.unwrap_or(&self.everyone_else)
     }
 

@@ -1,7 +1,6 @@
 //! What the user has allowed, blocked or added by a command. It is stored in the state folder.
 
 use std::fmt;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use oblique_service::{Deadline, Rule, Rules, TooManyRules};
@@ -9,6 +8,7 @@ use oblique_wire::Name;
 use serde::{Deserialize, Serialize};
 
 use super::added::AddedLists;
+use crate::devices::{Device, DeviceName};
 
 pub(crate) struct Overrides {
     pauses: Rules<Scope>,
@@ -34,9 +34,9 @@ pub(crate) struct OverrideRules {
 )]
 #[serde(default)]
 pub struct Scope {
-    /// Only for the device with this address
-    #[arg(long, value_name = "IP")]
-    pub(crate) client: Option<IpAddr>,
+    /// Only for the device with this IP or MAC address
+    #[arg(long, value_name = "ADDRESS")]
+    pub(crate) client: Option<DeviceName>,
     /// Only for this group, whose own lists are then lifted too
     #[arg(long, value_name = "NAME")]
     pub(crate) group: Option<String>,
@@ -45,7 +45,7 @@ pub struct Scope {
 /// Who asks, and whose block is in question.
 #[derive(Clone, Copy)]
 pub(crate) struct Asker<'a> {
-    pub(crate) client: IpAddr,
+    pub(crate) device: Device,
     pub(crate) group: Option<&'a str>,
     /// The block is from the group's own lists, which yield only to a rule that names the group.
     pub(crate) is_groups_block: bool,
@@ -152,8 +152,8 @@ impl Overrides {
             asker.group.map(Some).into_iter().chain((!asker.is_groups_block).then_some(None));
         let scopes: Vec<Scope> = groups
             .flat_map(|group| {
-                [Some(asker.client), None]
-                    .map(|client| Scope { client, group: group.map(Into::into) })
+                let clients = asker.device.names().map(Some).chain([None]);
+                clients.map(move |client| Scope { client, group: group.map(Into::into) })
             })
             .collect();
         let allowance = zones.find_map(|zone| {
@@ -173,6 +173,12 @@ impl Default for Overrides {
             blocked: Rules::new(MAX_NAMES),
             lists: AddedLists::default(),
         }
+    }
+}
+
+impl Scope {
+    pub(crate) fn names_a_mac(&self) -> bool {
+        matches!(self.client, Some(DeviceName::Mac(_)))
     }
 }
 
@@ -202,7 +208,8 @@ mod tests {
         assert_eq!((0..300).filter(|number| allow(*number).is_ok()).count(), 256);
         overrides.pause(Scope::default(), minute).unwrap();
 
-        let asker = Asker { client: [10, 0, 0, 1].into(), group: None, is_groups_block: false };
+        let device = Device { address: Some([10, 0, 0, 1].into()), mac: None };
+        let asker = Asker { device, group: None, is_groups_block: false };
         let lifts = || [0, 299].map(|number| overrides.lift(asker, name(number).ancestors()));
         let second = Duration::from_secs(1);
         tokio::time::advance(minute - second).await;
@@ -218,7 +225,8 @@ mod tests {
         let block =
             |number: &u16| overrides.block(format!("n{number}.test").parse().unwrap()).is_ok();
         let pause = |host: &u8| {
-            let scope = Scope { client: Some([10, 0, 0, *host].into()), group: None };
+            let scope =
+                Scope { client: Some(DeviceName::Address([10, 0, 0, *host].into())), group: None };
             overrides.pause(scope, Duration::from_secs(600)).is_ok()
         };
         assert_eq!(((0..300).filter(block).count(), (0..99).filter(pause).count()), (256, 64));

@@ -4,12 +4,13 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use oblique_net::Networks;
 use oblique_service::config::{ConfigPath, one_or_many};
 use oblique_service::scope::listen_addresses;
 use oblique_upstream::{Host, Scheme, ServerUrl};
 use serde::de::{Error as _, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
+
+use crate::devices::Members;
 
 /// Where a list of names comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,7 +74,7 @@ pub(crate) enum BlockedAnswer {
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct GroupTable {
     pub(crate) name: String,
-    pub(crate) clients: Networks,
+    pub(crate) clients: Members,
     #[serde(default, deserialize_with = "one_or_many")]
     pub(crate) block_lists: Vec<ListSource>,
     #[serde(default, deserialize_with = "one_or_many")]

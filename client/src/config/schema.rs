@@ -39,6 +39,7 @@ pub struct Config {
     pub(crate) blocked_answer: BlockedAnswer,
     pub(crate) list_refresh: Option<Span>,
     pub(crate) group: Vec<GroupTable>,
+    pub(crate) trusted_forwarders: Networks,
     pub(crate) private_names: PrivateNamePolicy,
     pub(crate) filter_rebinding: bool,
     #[serde(deserialize_with = "one_or_many")]

@@ -85,7 +85,10 @@ fn checked(stub: &Stub, scope: Scope, duration: Option<Duration>) -> Result<Scop
     {
         return Err(Failure::new(format_args!("there is no group {group:?}")));
     }
-    Ok(Scope { client: scope.client.map(|client| client.to_canonical()), ..scope })
+    if scope.names_a_mac() {
+        stub.neighbours.start()?;
+    }
+    Ok(scope)
 }
 
 #[derive(Serialize)]

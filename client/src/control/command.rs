@@ -1,6 +1,6 @@
 //! The stub's commands, as typed after `oblique ctl` and as sent over the socket.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use oblique_daemon::ctl::Reply;
@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::changes::{allow, block, pause, subscribe};
 use super::{close_portal, explain, open_portal, parse_name};
 use crate::blocking::Scope;
-use crate::stub::Stub;
+use crate::devices::{DeviceName, Origin};
+use crate::stub::{ClientView, Stub};
 
 /// The stub's commands, which include every command of the other roles.
 #[derive(Clone, Debug, clap::Subcommand, Serialize, Deserialize)]
@@ -24,9 +25,9 @@ pub enum Command {
         /// The record type
         #[arg(value_name = "TYPE", default_value = "A")]
         qtype: String,
-        /// The device whose lists apply
-        #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
-        client: IpAddr,
+        /// The device whose lists apply, by its IP or MAC address
+        #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1")]
+        client: DeviceName,
     },
     /// Stub: unblock a name, and all below it, for a while or for good
     Allow {
@@ -96,7 +97,9 @@ impl Command {
     pub(crate) async fn execute(self, stub: &Arc<Stub>, server: &Server) -> Result<Reply, Failure> {
         match self {
             Self::Why { name, qtype, client } => {
-                let explanation = explain(stub, parse_name(&name)?, qtype.parse()?, client).await;
+                let (name, qtype) = (parse_name(&name)?, qtype.parse()?);
+                let explanation =
+                    explain(stub, name, qtype, stub.device_named(client).await?).await;
                 Ok(Reply::new(&explanation, &explanation))
             }
             Self::Allow { name, duration, always, scope } => {
@@ -108,8 +111,10 @@ impl Command {
             Self::Portal { end: false } => open_portal(stub).await,
             Self::Portal { end: true } => Ok(close_portal(stub)),
             Self::Resolver(command) => {
-                let view = stub.view_of(Ipv4Addr::LOCALHOST.into());
-                command.execute(&view.live.resolver, server, Some(&view), |_| None).await
+                let live = stub.live().clone();
+                let device = Origin::at(Ipv4Addr::LOCALHOST.into()).device(None);
+                let view = ClientView::new(stub, &live, Some(device));
+                command.execute(&live.resolver, server, Some(&view), |_| None).await
             }
         }
     }

@@ -10,7 +10,8 @@ use oblique_wire::{Name, Question, RecordType};
 use serde::Serialize;
 
 use crate::blocking::{Lift, Listing};
-use crate::stub::{Cause, Finding, Stub};
+use crate::devices::Device;
+use crate::stub::{Cause, ClientView, Finding, Stub};
 
 /// The answer to "why?". Its fields are the JSON of `ctl why`.
 #[derive(Debug, Default, Serialize)]
@@ -20,6 +21,8 @@ pub(crate) struct Explanation {
     /// One sentence that says what happens to the name.
     pub(crate) summary: String,
     pub(crate) group: Option<String>,
+    /// The device's MAC address, if that is known.
+    pub(crate) mac: Option<String>,
     /// The alias or the address that the rule matched, where that is not the name itself.
     pub(crate) via: Option<String>,
     pub(crate) list: Option<String>,
@@ -53,20 +56,22 @@ pub(crate) fn without_dot(name: &Name) -> String {
     if name.is_root() { text } else { text[..text.len() - 1].to_owned() }
 }
 
-/// Explains what `client` gets for the name. Unless a rule stops the name itself, it is looked up,
+/// Explains what `device` gets for the name. Unless a rule stops the name itself, it is looked up,
 /// since only its answer shows its aliases.
 pub(crate) async fn explain(
     stub: &Stub,
     name: Name,
     qtype: RecordType,
-    client: IpAddr,
+    device: Device,
 ) -> Explanation {
-    let view = stub.view_of(client);
+    let live = stub.live().clone();
+    let view = ClientView::new(stub, &live, Some(device));
     let question = Question::new(name, qtype);
-    let (answer, steps) = view.live.resolver.explain(&question, Some(&view)).await;
+    let (answer, steps) = live.resolver.explain(&question, Some(&view)).await;
     let mut explanation = Explanation {
         name: without_dot(&question.name),
         group: view.group().and_then(|group| group.name.clone()),
+        mac: device.mac.map(|mac| mac.to_string()),
         links: steps.into_iter().map(|step| step.text).collect(),
         ..Explanation::default()
     };
@@ -141,6 +146,9 @@ impl Explanation {
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.summary)?;
+        if let Some(mac) = &self.mac {
+            write!(f, "\n  device {mac}")?;
+        }
         if let Some(group) = &self.group {
             write!(f, "\n  group  {group}")?;
         }

@@ -23,6 +23,7 @@ use tokio::time::Instant;
 
 use crate::blocking::Scope;
 use crate::control::{self, Command};
+use crate::devices::{Device, DeviceName, Mac};
 use crate::stub::Stub;
 pub(crate) use access::check_host;
 use access::{Denied, Gate, UNKNOWN_HOST};
@@ -101,9 +102,16 @@ impl Page {
     async fn inquire(&self, form: &Form, viewer: IpAddr) -> Inquiry {
         let Some(name) = form.get("name") else { return Inquiry::default() };
         let explained = async {
-            let client = form.client()?.unwrap_or(viewer);
+            let client = form.client()?.unwrap_or(DeviceName::Address(viewer));
+            let device = match (client, form.get("mac").and_then(Mac::parse)) {
+                // The link of a recent query has both, since the address may be a forwarder's.
+                (DeviceName::Address(address), mac @ Some(_)) => {
+                    Device { address: Some(address), mac }
+                }
+                _ => self.stub.device_named(client).await?,
+            };
             let qtype = form.get("type").map_or(Ok(RecordType::A), str::parse)?;
-            Ok(control::explain(&self.stub, control::parse_name(name)?, qtype, client).await)
+            Ok(control::explain(&self.stub, control::parse_name(name)?, qtype, device).await)
         };
         Inquiry {
             name: name.to_owned(),
@@ -172,11 +180,8 @@ impl Form {
         Self(url::form_urlencoded::parse(encoded).into_owned().collect())
     }
 
-    fn client(&self) -> Result<Option<IpAddr>, Failure> {
-        let parse = |text: &str| {
-            text.parse().map_err(|_| Failure::new(format_args!("{text:?} is not an address")))
-        };
-        self.get("client").map(parse).transpose()
+    fn client(&self) -> Result<Option<DeviceName>, Failure> {
+        Ok(self.get("client").map(str::parse::<DeviceName>).transpose()?)
     }
 
     fn get(&self, field: &str) -> Option<&str> {

@@ -127,7 +127,7 @@ impl View {
                         input name="name" value=(inquiry.name) required inputmode="url" autocapitalize="none" spellcheck="false";
                     }
                     @if self.has_groups {
-                        label { "Device's address, if not this one" input name="client" value=(inquiry.client); }
+                        label { "Device's IP or MAC address, if not this one" input name="client" value=(inquiry.client); }
                     }
                     button { "Explain" }
                 }
@@ -272,7 +272,9 @@ impl View {
                                 span { a href=(why_link(&name, query)) { code { (name) } } " " (query.qtype) }
                                 span {
                                     @if query.is_blocked { strong.problem { "blocked" } } @else { (query.rcode) }
-                                    ", " (query.client) ", " (roughly(now.saturating_sub(query.time))) " ago"
+                                    @if let Some(address) = query.device.address { ", " (address) }
+                                    @if let Some(mac) = query.device.mac { " (" (mac) ")" }
+                                    ", " (roughly(now.saturating_sub(query.time))) " ago"
                                 }
                             }
                         }
@@ -322,7 +324,9 @@ pub(super) fn button(action: &str, fields: &[(&str, &str)], label: &str) -> Mark
 
 fn why_link(name: &str, query: &RecentQuery) -> String {
     let mut fields = url::form_urlencoded::Serializer::new(String::new());
-    fields.append_pair("name", name).append_pair("client", &query.client.to_string());
+    fields.append_pair("name", name);
+    fields.extend_pairs(query.device.address.map(|address| ("client", address.to_string())));
+    fields.extend_pairs(query.device.mac.map(|mac| ("mac", mac.to_string())));
     fields.append_pair("type", &query.qtype.to_string());
     format!("/?{}", fields.finish())
 }

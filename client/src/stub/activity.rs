@@ -1,12 +1,13 @@
 //! What the status page shows of the stub's use. It is kept in memory alone.
 
 use std::collections::VecDeque;
-use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use oblique_wire::{Answer, ExtendedError, Name, Question, Rcode, RecordType};
 use parking_lot::Mutex;
+
+use crate::devices::Device;
 
 #[derive(Default)]
 pub(crate) struct Activity {
@@ -47,7 +48,7 @@ pub(crate) struct Counts {
 pub(crate) struct RecentQuery {
     /// In Unix seconds.
     pub(crate) time: u64,
-    pub(crate) client: IpAddr,
+    pub(crate) device: Device,
     pub(crate) name: Name,
     pub(crate) qtype: RecordType,
     pub(crate) rcode: Rcode,
@@ -75,7 +76,7 @@ impl Activity {
     }
 
     /// Counts a query. It is remembered only if the user has asked to `keep` some.
-    pub(super) fn record(&self, question: &Question, client: IpAddr, answer: &Answer, keep: u16) {
+    pub(super) fn record(&self, question: &Question, device: Device, answer: &Answer, keep: u16) {
         self.queries.fetch_add(1, Relaxed);
         if keep == 0 {
             return;
@@ -83,7 +84,7 @@ impl Activity {
         let mut recent = self.recent.lock();
         recent.push_front(RecentQuery {
             time: oblique_service::unix_time(),
-            client,
+            device,
             name: question.name.clone(),
             qtype: question.qtype,
             rcode: answer.rcode(),
@@ -147,7 +148,7 @@ mod tests {
         let question = Question::new(Name::localhost(), RecordType::A);
         let answer = Answer::empty(&question, Rcode::NOERROR);
         for _ in 0..times {
-            activity.record(&question, [127, 0, 0, 1].into(), &answer, keep);
+            activity.record(&question, Device { address: None, mac: None }, &answer, keep);
         }
     }
 

@@ -37,7 +37,7 @@ impl Finding {
     }
 }
 
-impl ClientView {
+impl ClientView<'_> {
     pub(super) fn word_of_lists(&self, Place { asked, question, .. }: Place<'_>) -> Option<Ruling> {
         let group = self.group()?;
         if let Some(answer) = self.block_by_command(asked, &question.name) {
@@ -156,8 +156,8 @@ impl ClientView {
     }
 
     fn lift(&self, is_groups_block: bool, zones: impl Iterator<Item = Name>) -> Option<Lift> {
-        let (client, group) = (self.client?.to_canonical(), self.group()?.name.as_deref());
-        self.overrides.lift(Asker { client, group, is_groups_block }, zones)
+        let (device, group) = (self.device?, self.group()?.name.as_deref());
+        self.overrides.lift(Asker { device, group, is_groups_block }, zones)
     }
 
     fn blocked(&self, asked: &Question, reason: String) -> Answer {

@@ -6,16 +6,17 @@ mod portal;
 mod tasks;
 mod view;
 
-use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 
 use arc_swap::{ArcSwap, Guard};
 use futures_util::future::BoxFuture;
 use oblique_server::{Asker, Client, DnsService};
 use oblique_service::metrics::{IntCounter, counters};
+use oblique_service::{Failure, Throttle};
 use oblique_wire::{Answer, ExtendedError, Question};
 
 use crate::blocking::Overrides;
+use crate::devices::{Device, DeviceName, Neighbours, Origin};
 use crate::live::Live;
 pub(crate) use activity::{Activity, Counts, Lookups, RecentQuery};
 pub(crate) use blocks::{Cause, Finding};
@@ -28,6 +29,7 @@ pub struct Stub {
     pub(crate) overrides: Arc<Overrides>,
     pub(crate) portal: Arc<Portal>,
     pub(crate) activity: Activity,
+    pub(crate) neighbours: Neighbours,
 }
 
 impl Stub {
@@ -38,6 +40,7 @@ impl Stub {
             overrides: Arc::default(),
             portal: Arc::default(),
             activity: Activity::default(),
+            neighbours: Neighbours::default(),
         }
     }
 
@@ -45,17 +48,33 @@ impl Stub {
         self.live.load()
     }
 
-    pub(crate) fn view_of(&self, client: IpAddr) -> ClientView {
-        ClientView::new(self, self.live.load_full(), Some(client))
+    /// Finds out what can be known of a device that the user has named.
+    pub(crate) async fn device_named(&self, name: DeviceName) -> Result<Device, Failure> {
+        match name {
+            DeviceName::Address(address) => self.neighbours.device(Origin::at(address)).await,
+            DeviceName::Mac(mac) => Ok(Device { address: None, mac: Some(mac) }),
+        }
     }
 
     /// Answers as if there were no block lists.
     pub(crate) async fn resolve_unfiltered(&self, live: &Arc<Live>, question: &Question) -> Answer {
-        let view = ClientView::new(self, live.clone(), None);
+        let view = ClientView::new(self, live, None);
         live.resolver.resolve_in(question, Some(&view)).await
     }
 
-    fn count(&self, view: &ClientView, question: &Question, client: IpAddr, answer: &Answer) {
+    fn answer_at_once(
+        &self,
+        live: &Arc<Live>,
+        question: &Question,
+        device: Device,
+    ) -> Option<Answer> {
+        let view = ClientView::new(self, live, Some(device));
+        let answer = live.resolver.resolve_now(question, Some(&view))?;
+        self.count(&view, question, device, &answer);
+        Some(answer)
+    }
+
+    fn count(&self, view: &ClientView<'_>, question: &Question, device: Device, answer: &Answer) {
         // A target may block names too.
         let is_blocked =
             answer.error.as_ref().is_some_and(|error| error.code == ExtendedError::BLOCKED)
@@ -64,17 +83,15 @@ impl Stub {
             BLOCKED.inc();
             self.activity.count_block();
         }
-        self.activity.record(question, client, answer, view.live.config.page.recent_queries);
+        self.activity.record(question, device, answer, view.live.config.page.recent_queries);
     }
 }
 
 impl DnsService for Stub {
     fn answer_now(&self, question: &Question, asker: Asker<'_>) -> Option<Answer> {
-        let client = asker.address;
-        let view = self.view_of(client);
-        let answer = view.live.resolver.resolve_now(question, Some(&view))?;
-        self.count(&view, question, client, &answer);
-        Some(answer)
+        let live = self.live();
+        let origin = Origin::of(asker, &live.config.trusted_forwarders);
+        self.answer_at_once(&live, question, self.neighbours.device_now(origin)?)
     }
 
     fn answer<'a>(
@@ -83,15 +100,34 @@ impl DnsService for Stub {
         asker: Asker<'a>,
         _: &'a Client,
     ) -> BoxFuture<'a, Answer> {
-        let client = asker.address;
-        let view = self.view_of(client);
+        let live = self.live.load_full();
+        let origin = Origin::of(asker, &live.config.trusted_forwarders);
         Box::pin(async move {
-            let answer = view.live.resolver.resolve_slowly(question, Some(&view)).await;
+            let device = match self.neighbours.device_now(origin) {
+                Some(device) => device,
+                None => match self.neighbours.device(origin).await {
+                    Ok(device) => match self.answer_at_once(&live, question, device) {
+                        Some(answer) => return answer,
+                        None => device,
+                    },
+                    Err(error) => return of_unknown_device(question, &error),
+                },
+            };
+            let view = ClientView::new(self, &live, Some(device));
+            let answer = live.resolver.resolve_slowly(question, Some(&view)).await;
             self.activity.record_lookup(&answer);
-            self.count(&view, question, client, &answer);
+            self.count(&view, question, device, &answer);
             answer
         })
     }
+}
+
+fn of_unknown_device(question: &Question, error: &Failure) -> Answer {
+    static WARNING: Throttle = Throttle::new();
+    if WARNING.is_due() {
+        tracing::warn!(%error, "a query has failed, since its group is not known");
+    }
+    Answer::failure(question, ExtendedError::new(ExtendedError::OTHER, error.to_string()))
 }
 
 static BLOCKED: LazyLock<IntCounter> = LazyLock::new(|| {

@@ -14,7 +14,7 @@ use oblique_wire::{Answer, Name, Question, Rcode, RecordType};
 use tokio::time::sleep;
 
 use super::Stub;
-use crate::blocking::{LoadedList, OverrideRules, Subscription, Watched};
+use crate::blocking::{LoadedList, OverrideRules, Scope, Subscription, Watched};
 use crate::live::Live;
 use crate::routes::server_lists;
 use crate::rules::watch_interface;
@@ -73,6 +73,9 @@ impl Stub {
 
     fn start_tasks(self: &Arc<Self>, live: &Live) -> Result<(), Failure> {
         let tls = live.config.tls_options()?;
+        if live.config.group.iter().any(|table| table.clients.has_macs()) {
+            self.neighbours.start()?;
+        }
         let (stub, changes) = (self.clone(), live.network_changes.clone());
         live.routes.start_upkeep(&live.tasks, move || {
             // An answer that was made for this stub alone would link the new network to the old.
@@ -119,6 +122,10 @@ impl Stub {
         rules: &OverrideRules,
     ) -> Result<(), Failure> {
         self.overrides.restore(rules)?;
+        let scopes = rules.allowed.iter().map(|rule| &rule.key.1);
+        if scopes.chain(rules.pause.iter().map(|rule| &rule.key)).any(Scope::names_a_mac) {
+            self.neighbours.start()?;
+        }
         rules.lists.iter().try_for_each(|url| self.add_list(url))
     }
 

@@ -1,5 +1,6 @@
 //! What the stub decides about each link of one client's answer, before the resolver has a say.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -10,33 +11,34 @@ use parking_lot::Mutex;
 use super::{Finding, Portal, Stub};
 use crate::blocking::{Group, Overrides};
 use crate::config::PrivateNamePolicy;
+use crate::devices::Device;
 use crate::live::Live;
 use crate::local::{Tracer, denial};
 use crate::plain::Reason;
 
-/// It serves one question.
-pub(crate) struct ClientView {
-    pub(crate) live: Arc<Live>,
-    pub(super) overrides: Arc<Overrides>,
-    portal: Arc<Portal>,
+/// It serves one question. It borrows the stub's parts, unless it has been detached.
+pub(crate) struct ClientView<'a> {
+    pub(crate) live: Cow<'a, Arc<Live>>,
+    pub(super) overrides: Cow<'a, Arc<Overrides>>,
+    portal: Cow<'a, Arc<Portal>>,
     /// `None` for the stub's own questions, to which no list applies.
-    pub(super) client: Option<IpAddr>,
+    pub(super) device: Option<Device>,
     pub(super) finding: Mutex<Option<Finding>>,
 }
 
-impl ClientView {
-    pub(super) fn new(stub: &Stub, live: Arc<Live>, client: Option<IpAddr>) -> Self {
+impl<'a> ClientView<'a> {
+    pub(crate) fn new(stub: &'a Stub, live: &'a Arc<Live>, device: Option<Device>) -> Self {
         Self {
-            live,
-            overrides: stub.overrides.clone(),
-            portal: stub.portal.clone(),
-            client,
+            live: Cow::Borrowed(live),
+            overrides: Cow::Borrowed(&stub.overrides),
+            portal: Cow::Borrowed(&stub.portal),
+            device,
             finding: Mutex::default(),
         }
     }
 
     pub(crate) fn group(&self) -> Option<&Group> {
-        Some(self.live.blocking.group_of(self.client?))
+        Some(self.live.blocking.group_of(self.device?))
     }
 
     pub(crate) fn take_finding(&self) -> Option<Finding> {
@@ -65,7 +67,7 @@ impl ClientView {
         &self,
         Place { question, follows_default_route, .. }: Place<'_>,
     ) -> Option<Ruling> {
-        let live = &*self.live;
+        let live = &**self.live;
         let ask = |source: &Arc<dyn Source>, is_private, by| {
             Some(Ruling { action: Action::Ask { source: source.clone(), is_private }, by })
         };
@@ -116,7 +118,7 @@ impl ClientView {
     }
 }
 
-impl View for ClientView {
+impl View for ClientView<'_> {
     fn rule_on_link(&self, place: Place<'_>) -> Option<Ruling> {
         self.own_word(place.question)
             .or_else(|| self.word_of_lists(place))
@@ -128,11 +130,11 @@ impl View for ClientView {
     }
 
     fn detach(&self) -> Box<dyn View> {
-        Box::new(Self {
-            live: self.live.clone(),
-            overrides: self.overrides.clone(),
-            portal: self.portal.clone(),
-            client: self.client,
+        Box::new(ClientView {
+            live: Cow::Owned(Arc::clone(&self.live)),
+            overrides: Cow::Owned(Arc::clone(&self.overrides)),
+            portal: Cow::Owned(Arc::clone(&self.portal)),
+            device: self.device,
             finding: Mutex::default(),
         })
     }
