@@ -1,6 +1,9 @@
 //! The shipped units under the real systemd. `just systemd` runs these, as root.
 
+mod desktop;
 mod packages;
+mod setup;
+mod whole_day;
 
 use std::net::SocketAddr;
 

@@ -10,9 +10,11 @@ use std::path::Path;
 use futures_util::future::join_all;
 use oblique_daemon::Daemon;
 use oblique_resolver::RuleSettings;
+use oblique_service::config::ConfigPath;
 use oblique_service::{Failure, print, read_text};
 use oblique_upstream::{Connector, Error, PoolLimits, ServerUrl, Upstream};
 use oblique_wire::{Name, Question, RecordType};
+use tempfile::TempDir;
 use tokio::time::timeout;
 
 use crate::blocking::Subscription;
@@ -40,13 +42,30 @@ pub struct DoctorArgs {
 /// Prints the report, and fails if anything in it is broken.
 pub fn doctor(args: &DoctorArgs) -> Result<(), Failure> {
     oblique_service::start_logging(tracing::Level::ERROR, Default::default());
-    let (config, is_systems_config) = if args.client.is_bare() {
+    let (mut config, is_systems_config) = if args.client.is_bare() {
         (read_systems_config(&args.client)?, true)
     } else {
         let path = args.client.flags().config.as_deref();
         (oblique_daemon::read_config(&args.client)?, path == Some(Path::new(CONFIG)))
     };
+    let state = (is_systems_config && config.state_dir.is_none()).then(copy_state).transpose()?;
+    if let Some(copy) = &state {
+        config.state_dir = Some(ConfigPath(copy.path().to_owned()));
+    }
     oblique_service::runtime(Some(1))?.block_on(examine(&config, &args.name, is_systems_config))
+}
+
+/// Copies what the service remembers of its routes, if this user may read it. The doctor then sees
+/// the same routes, and leaves no file of root's among the service's.
+fn copy_state() -> Result<TempDir, Failure> {
+    let copy = tempfile::tempdir()?;
+    for entry in Path::new(SERVICES_STATE).read_dir().into_iter().flatten().flatten() {
+        let is_json = entry.path().extension().is_some_and(|extension| extension == "json");
+        if is_json && entry.file_type().is_ok_and(|kind| kind.is_file()) {
+            let _ = std::fs::copy(entry.path(), copy.path().join(entry.file_name()));
+        }
+    }
+    Ok(copy)
 }
 
 fn read_systems_config(flags: &Args) -> Result<Config, Failure> {
@@ -162,3 +181,5 @@ async fn examine_forwarder(
         Err(error) => Err(fault(format!("fails: {error}"))),
     }
 }
+
+const SERVICES_STATE: &str = "/var/lib/oblique-client";

@@ -186,16 +186,3 @@ mod tests {
         );
     }
 }
-
-impl super::Routes {
-    pub(crate) fn offered(
-        config: &crate::config::Config,
-    ) -> Result<Vec<Vec<Endpoint>>, oblique_service::Failure> {
-        let entries = |table| -> Result<_, oblique_service::Failure> {
-            Ok(super::server_lists::ServerList::new(table, config)?
-                .endpoints()?
-                .unwrap_or_default())
-        };
-        config.list.iter().map(entries).collect()
-    }
-}

@@ -77,6 +77,14 @@ pub(crate) async fn refresh(config: &Config) -> Result<bool, Failure> {
     }
 }
 
+/// Returns all that each list offers, of which the routes take only a few.
+pub(crate) fn offered(config: &Config) -> Result<Vec<Vec<Endpoint>>, Failure> {
+    let entries = |table| -> Result<_, Failure> {
+        Ok(ServerList::new(table, config)?.endpoints()?.unwrap_or_default())
+    };
+    config.list.iter().map(entries).collect()
+}
+
 /// Returns where the lists of `config` are stored.
 pub(crate) fn copies(config: &Config) -> impl Iterator<Item = PathBuf> {
     config.list.iter().filter_map(|table| Some(ServerList::new(table, config).ok()?.path))

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::IsTerminal;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::str::FromStr;
 
@@ -22,6 +22,9 @@ use crate::routes::server_lists;
 // The flags that say what a new config is made from. Clap would take a doc comment for the help.
 #[derive(Debug, Default, PartialEq, clap::Args)]
 pub(super) struct Sources {
+    /// Take plain DNS here; give [::]:53 to serve a whole home [default: 127.0.0.1:53]
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Vec<SocketAddr>,
     /// Use this proxy, in place of those in the lists
     #[arg(long, value_name = "URL", value_parser = checked::<UrlOrStamp>)]
     proxy: Vec<String>,
@@ -113,7 +116,7 @@ impl<'a> NewConfig<'a> {
     async fn narrow(mut self, args: &SetupArgs, state: &Path) -> Result<String, Failure> {
         let mut config = read(&self.text(), state)?;
         server_lists::refresh(&config).await?;
-        let listed = crate::routes::Routes::offered(&config)?;
+        let listed = server_lists::offered(&config)?;
         let proxies = candidates(&config.proxy, &listed, Role::Proxy);
         let targets = candidates(&config.target, &listed, Role::Target);
         let pairs = proxies.iter().flat_map(|proxy| targets.iter().map(move |to| (proxy, to)));
@@ -162,7 +165,9 @@ impl<'a> NewConfig<'a> {
     }
 
     fn text(&self) -> String {
-        let mut text = HEAD.to_owned();
+        let listen: Vec<_> = self.sources.listen.iter().map(SocketAddr::to_string).collect();
+        let listen = if listen.is_empty() { Value::from("127.0.0.1:53") } else { listen.into() };
+        let mut text = format!("{HEAD}\n[dns]\nlisten = {listen}\n");
         for (table, urls) in [("proxy", &self.sources.proxy), ("target", &self.sources.target)] {
             for url in urls {
                 text += &format!("\n[[{table}]]\nurl = {}\n", Value::from(url.as_str()));
@@ -260,9 +265,6 @@ const HEAD: &str = "\
 # `oblique-client setup` wrote this file, and will not change it again.
 # block-lists = [\"https://lists.example/filter.txt\"]
 # page.listen = \"127.0.0.1:8053\"
-
-[dns]
-listen = \"127.0.0.1:53\"
 ";
 const DIRECT_KEY_FETCH: &str = "\
 No route works with a key that is signed, pinned or checked: these proxies cannot pass a key on.

@@ -17,8 +17,8 @@ pub(super) struct Trial {
 }
 
 pub(super) enum Outcome {
-    /// It says what the trust in the target's key rests on.
-    Works(&'static str),
+    /// It says what the trust in the target's key rests on, unless the route is a direct one.
+    Works(Option<&'static str>),
     /// The key is not signed or pinned, and the proxy cannot pass it on.
     NeedsDirectKey,
     Fails(String),
@@ -46,8 +46,9 @@ impl Trial {
     }
 
     pub(super) fn describe(&self) -> String {
-        let detail = match &self.outcome {
-            Outcome::Works(basis) => return format!("{}: works, {basis}", self.label),
+        let detail: &str = match &self.outcome {
+            Outcome::Works(Some(basis)) => &format!("works, {basis} key"),
+            Outcome::Works(None) => "works, but sees who asks",
             Outcome::NeedsDirectKey => "its key could only be fetched directly",
             Outcome::Fails(cause) => cause,
         };
@@ -68,7 +69,7 @@ async fn resolve(route: &Route, deadline: Instant) -> Outcome {
     match route.ask(&Question::new(Name::root(), RecordType::SOA), deadline).await {
         Ok(answer) if answer.rcode().is_conclusive() => {
             let basis = route.oblivious().and_then(|oblivious| oblivious.key_basis());
-            Outcome::Works(basis.map_or("but sees who asks", |basis| basis.name()))
+            Outcome::Works(basis.map(|basis| basis.name()))
         }
         Ok(answer) => Outcome::Fails(format!("it answers {}", answer.rcode())),
         Err(error) => Outcome::Fails(error.text.into_owned()),

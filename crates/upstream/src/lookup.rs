@@ -116,7 +116,7 @@ pub fn system_name_servers() -> Vec<SocketAddr> {
 fn servers_in_files(keyword: &str) -> Vec<SocketAddr> {
     let mut servers = Vec::new();
     for file in RESOLV_CONF_FILES {
-        let text = std::fs::read_to_string(file).unwrap_or_default();
+        let text = read_resolv_conf(file);
         for server in text.lines().filter_map(|line| server_after(keyword, line)) {
             if !servers.contains(&server) {
                 servers.push(server);
@@ -131,7 +131,7 @@ fn servers_in_files(keyword: &str) -> Vec<SocketAddr> {
 pub fn system_search_domains() -> Vec<Name> {
     let mut words = std::env::var("LOCALDOMAIN").unwrap_or_default();
     for file in RESOLV_CONF_FILES {
-        for line in std::fs::read_to_string(file).unwrap_or_default().lines() {
+        for line in read_resolv_conf(file).lines() {
             if let Some(("search" | "domain", domains)) =
                 line.trim().split_once(char::is_whitespace)
             {
@@ -141,6 +141,11 @@ pub fn system_search_domains() -> Vec<Name> {
     }
     let domains = words.split_whitespace().filter_map(|word| word.parse::<Name>().ok());
     domains.filter(|domain| !domain.is_root()).collect()
+}
+
+/// Most of the files are missing, and a comment may be in any encoding.
+fn read_resolv_conf(path: &str) -> String {
+    String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
 }
 
 fn server_after(keyword: &str, line: &str) -> Option<SocketAddr> {
