@@ -38,6 +38,8 @@ pub trait Source: Send + Sync + 'static {
 pub struct UpstreamStatus {
     /// Its URL, or something else that tells it from the others and holds no secret.
     pub label: String,
+    /// Its HTTP path, if it has one. That may choose a view, and is not shown, since it may be secret.
+    pub path: String,
     /// Why the last query to it failed, if that is recent and none has succeeded since.
     pub failure: Option<String>,
 }

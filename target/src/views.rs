@@ -1,7 +1,7 @@
 //! Chooses each query's view, and counts what the views answer.
 
 use std::net::IpAddr;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use http::uri::PathAndQuery;
 use ipnet::IpNet;
@@ -52,10 +52,16 @@ impl Views {
         Ok(Self(tables.iter().chain([&default]).map(View::new).collect()))
     }
 
-    /// Exports their metrics. This waits until they are in force, since a series never goes away.
+    /// Exports their metrics in place of those of the views that were in force before.
     pub(crate) fn start_counting(&mut self) {
-        if self.0.len() > 1 {
-            self.0.iter_mut().for_each(|view| view.counts = Some(Counts::new(&view.name)));
+        static COUNTED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+        let count = if self.0.len() > 1 { self.0.len() } else { 0 };
+        let names: Vec<_> = self.0[..count].iter().map(|view| view.name.clone()).collect();
+        let mut counted = COUNTED.lock().unwrap_or_else(PoisonError::into_inner);
+        counted.iter().filter(|name| !names.contains(name)).for_each(|name| Counts::remove(name));
+        *counted = names;
+        for view in &mut self.0[..count] {
+            view.counts = Some(Counts::new(&view.name));
         }
     }
 
@@ -165,12 +171,16 @@ impl View {
 
 impl Counts {
     fn new(view: &str) -> Self {
-        static FAMILY: LazyLock<IntCounterVec> = LazyLock::new(|| {
-            counters("oblique_view_queries_total", "Queries by view.", &["view", "result"])
-        });
-        let [answered, blocked, failed] = ["answered", "blocked", "failed"]
-            .map(|result| FAMILY.with_label_values(&[view, result]));
+        let [answered, blocked, failed] =
+            RESULTS.map(|result| QUERIES.with_label_values(&[view, result]));
         Self { answered, blocked, failed }
+    }
+
+    fn remove(view: &str) {
+        for result in RESULTS {
+            // This fails only for a series that is not there.
+            let _ = QUERIES.remove_label_values(&[view, result]);
+        }
     }
 }
 
@@ -218,6 +228,11 @@ struct StatusEntry<'a> {
     paths: &'a [String],
 }
 
+static QUERIES: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counters("oblique_view_queries_total", "Queries by view.", &["view", "result"])
+});
+
+const RESULTS: [&str; 3] = ["answered", "blocked", "failed"];
 const DEFAULT: &str = ViewSettings::DEFAULT;
 const BLOCKS: [u16; 3] = [ExtendedError::BLOCKED, ExtendedError::CENSORED, ExtendedError::FILTERED];
 /// Each query is compared with the views in turn.

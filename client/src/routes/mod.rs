@@ -277,7 +277,11 @@ impl Source for Routes {
     fn upstreams(&self) -> Vec<UpstreamStatus> {
         let routes = self.all().iter();
         routes
-            .map(|route| UpstreamStatus { label: route.label().to_owned(), failure: None })
+            .map(|route| UpstreamStatus {
+                label: route.label().to_owned(),
+                path: route.query_path().to_owned(),
+                failure: None,
+            })
             .collect()
     }
 }

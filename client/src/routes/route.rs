@@ -91,6 +91,14 @@ impl Route {
         &self.label
     }
 
+    /// Returns the path at which the target or the server takes the queries.
+    pub(super) fn query_path(&self) -> &str {
+        match &self.kind {
+            RouteKind::Oblivious { route, .. } => &route.path().target().path,
+            RouteKind::Direct(server) => &server.url().path,
+        }
+    }
+
     pub(crate) fn health(&self) -> Health {
         *self.health.lock()
     }

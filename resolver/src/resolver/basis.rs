@@ -122,8 +122,8 @@ fn upstream_settings(
     engine: &Engine,
 ) -> impl Iterator<Item = (Name, ZoneSetting)> {
     let forwarded = |source: &dyn Source| -> Vec<ZoneSetting> {
-        let forwarders =
-            source.upstreams().into_iter().map(|upstream| ZoneSetting::Forwarder(upstream.label));
+        let upstreams = source.upstreams().into_iter();
+        let forwarders = upstreams.map(|one| ZoneSetting::Forwarder(one.label + &one.path));
         forwarders.chain([ZoneSetting::Forwarded]).collect()
     };
     let servers = |servers: &[SocketAddr]| {

@@ -102,6 +102,7 @@ impl Source for Forwarder {
                 member.failure.lock().clone().filter(|(at, _)| at.elapsed() < FAILURE_SHOWN_FOR);
             UpstreamStatus {
                 label: member.meter.label().into(),
+                path: member.upstream.url().path.clone(),
                 failure: failure.map(|(_, cause)| cause),
             }
         };

@@ -185,6 +185,37 @@ fn a_reload_adds_and_removes_a_view_for_open_connections_and_keeps_the_cache() {
     assert!(target.reload("view = []"));
     assert_eq!((open.ask("x.adult.example").as_str(), status_at_path().as_u16()), (REAL, 404));
     assert_eq!(upstream.seen().len(), 1);
+    assert!(!web::fetch(target.metrics, "/metrics").contains("oblique_view_queries_total{"));
+}
+
+#[test]
+fn a_stub_or_a_forwarder_that_moves_to_another_path_keeps_no_answer_of_the_old_view() {
+    let (site, upstream) = site();
+    let [target, _proxy, stub] = site.chain([&settings(&upstream, &[FAMILY]), "", ""]);
+    assert_eq!(dns::ask(stub.address, "x.adult.example"), REAL);
+    assert!(stub.reload(&format!("target = [{{url = '{}'}}]", target.url("/family"))));
+    assert_eq!(dns::ask(stub.address, "x.adult.example"), BLOCKED);
+
+    let forward = |path| format!("resolver.forward = '{}'", target.url(path));
+    let forwarder = site.target(&format!("resolver.ca = 'ca.pem'\n{}", forward("/dns-query")));
+    assert_eq!(dot_from(1, &site, &forwarder).ask("x.adult.example"), REAL);
+    assert!(forwarder.reload(&forward("/family")));
+    assert_eq!(dot_from(1, &site, &forwarder).ask("x.adult.example"), BLOCKED);
+}
+
+#[test]
+fn with_ech_the_inner_name_chooses_the_view() {
+    let (site, upstream) = site();
+    let target =
+        site.target(&format!("ech.public-name = 'proxy.test'\n{}", settings(&upstream, &[FAMILY])));
+    let ech = target.logged(" ech=");
+    for (name, expected) in [("proxy.test", true), ("target.test", false)] {
+        assert_eq!(
+            is_blocked(&site, &format!("-s tls://{}#{name} --ech {ech}", target.dot)),
+            expected
+        );
+    }
+    assert_eq!(target.metric("oblique_ech_hellos_total accepted"), 2.0);
 }
 
 #[test]
