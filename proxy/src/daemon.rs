@@ -147,7 +147,7 @@ impl<P: KeyProviders> Daemon for Args<P> {
         let Prepared { config, credentials, policy } = prepared;
         let Environment { server, shutdown, handover, .. } = environment;
         metrics::register();
-        let relay = Arc::new(Relay::new(policy));
+        let relay = Arc::new(Relay::new(policy, shutdown));
         let context = FleetContext { answer: None, server, shutdown };
         let credentials = credentials.start::<P>(context).await?;
         let tls = &credentials.tls;

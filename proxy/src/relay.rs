@@ -13,7 +13,7 @@ use oblique_odoh::{KEY_PROBLEM, PROBLEM_TYPE, Protocol, Suite};
 use oblique_odoh_client::Path;
 use oblique_odoh_client::messages::{answer_type, is_key_problem, sealed_request};
 use oblique_server::{Client, HttpService, InFlight, Overloaded, Permit, StreamingService, Tokens};
-use oblique_service::Failure;
+use oblique_service::{Failure, Shutdown};
 
 use crate::config::Config;
 use crate::destination::Destination;
@@ -77,9 +77,9 @@ impl HttpService for Relay {
 }
 
 impl Relay {
-    pub(crate) fn new(policy: Policy) -> Self {
+    pub(crate) fn new(policy: Policy, shutdown: &Shutdown) -> Self {
         let policy = ArcSwap::from_pointee(policy);
-        Self { policy, tunnels: Tunnels::new(), in_flight: InFlight::default() }
+        Self { policy, tunnels: Tunnels::new(shutdown), in_flight: InFlight::default() }
     }
 
     fn check_query(&self, request: Request<Bytes>) -> Result<CheckedQuery, Refusal> {

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use oblique_net::{Bucket, Stream};
 use oblique_server::tunnel_of;
+use oblique_service::Shutdown;
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, copy, split};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -22,15 +23,18 @@ pub(crate) struct Tunnels {
     /// Clients share these by a secret hash of their prefix, so no address is kept.
     allowances: Vec<Mutex<Bucket>>,
     hasher: RandomState,
+    /// A stub whose tunnel an upgrade cut off would fail the queries that wait for its key.
+    shutdown: Shutdown,
 }
 
 impl Tunnels {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(shutdown: &Shutdown) -> Self {
         let allowance = Bucket::new(PER_SECOND_AND_CLIENT, CLIENT_BURST, Instant::now());
         Self {
             open: Semaphore::new(MAX_OPEN).into(),
             allowances: (0..ALLOWANCES).map(|_| allowance.into()).collect(),
             hasher: RandomState::new(),
+            shutdown: shutdown.clone(),
         }
     }
 
@@ -54,7 +58,7 @@ impl Tunnels {
             return Err(Refusal::denied(StatusCode::FORBIDDEN, "that host serves no key list"));
         }
         let far_end = target.connect().await?;
-        tokio::spawn(async move {
+        self.shutdown.spawn(async move {
             carry(near_end, far_end).await;
             drop(permit);
         });
@@ -126,7 +130,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn tunnels_are_limited_for_each_client_and_in_all() {
-        let tunnels = Tunnels::new();
+        let tunnels = Tunnels::new(&Shutdown::default());
         let open = |client: &str| -> Vec<_> {
             (0..300).filter_map(|_| tunnels.admit(client.parse().unwrap())).collect()
         };

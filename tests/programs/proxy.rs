@@ -179,6 +179,25 @@ fn tunnels_reach_only_targets_and_carry_little() {
     assert!((1000..50_000).contains(&received.len()), "{}", received.len());
 }
 
+#[test]
+fn a_proxy_that_stops_finishes_its_tunnels() {
+    let site = Site::default();
+    let target = site.target("");
+    let mut proxy = site.proxy(&[target.address], "service.drain-timeout = '20s'");
+    let (_, outer) = tunnel(&site, &proxy, target.address.port());
+    proxy.signal("TERM");
+    eventually("the stop", || std::net::TcpStream::connect(proxy.address).is_err());
+    let session =
+        rustls::ClientConnection::new(site.pki.client("http/1.1"), "localhost".try_into().unwrap());
+    let mut inner = rustls::StreamOwned::new(session.unwrap(), outer.0);
+    write!(inner, "GET /.well-known/odohconfigs HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
+    let mut status = [0; 12];
+    inner.read_exact(&mut status).unwrap();
+    assert_eq!(&status, b"HTTP/1.1 200");
+    drop(inner);
+    assert!(proxy.process.wait().success());
+}
+
 fn tunnel(site: &Site, proxy: &Daemon, port: u16) -> (String, dns::Dot) {
     let mut stream = dns::dot(proxy.address, &site.pki.client("http/1.1"));
     write!(stream.0, "CONNECT localhost:{port} HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
