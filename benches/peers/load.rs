@@ -54,11 +54,20 @@ impl Load {
 
     /// Returns the server's microseconds an answer, once the connections are open.
     pub(crate) fn steady_cost(&self, site: &Site, server: &Process) -> f64 {
+        let busy_seconds =
+            |milliseconds| cores_used(server, milliseconds) * milliseconds as f64 / 1e3;
+        let (seconds, answers) = self.watch(site, busy_seconds);
+        seconds * 1e6 / answers
+    }
+
+    /// Once the connections are open, has `watch` look at the server for so many milliseconds.
+    /// Returns what it saw, and how many answers came in that time.
+    pub(crate) fn watch<T>(&self, site: &Site, watch: impl FnOnce(u64) -> T) -> (T, f64) {
+        let milliseconds = 1000 * MEASURED_SECONDS - 100;
         std::thread::scope(|scope| {
             let rate = scope.spawn(|| self.rate_after_warm_up(site));
             sleep_ms(1000 * WARM_UP_SECONDS);
-            let cores = cores_used(server, 1000 * MEASURED_SECONDS - 100);
-            cores * 1e6 / rate.join().unwrap()
+            (watch(milliseconds), rate.join().unwrap() * milliseconds as f64 / 1e3)
         })
     }
 

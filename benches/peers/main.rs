@@ -15,9 +15,11 @@ mod resolver;
 mod scale;
 mod sealed;
 mod serving;
+mod sharing;
 mod stub;
 mod table;
 mod token;
+mod workers;
 
 use oblique_testkit::scorecard::{
     self, Scorecard, load_test, median, on_other_core, pin, pin_beside_generator,
@@ -46,7 +48,8 @@ fn main() -> std::process::ExitCode {
         ("scale", scale::run),
         ("floor", floor::run),
         ("sockets", scale::sockets),
-        ("workers", scale::workers),
+        ("workers", workers::run),
+        ("sharing", sharing::run),
         ("front", front::run),
         ("stub", stub::run),
         ("latency", latency::run),

@@ -1,10 +1,10 @@
-//! Whether costs stay flat as connections, cached names and workers grow.
+//! Whether costs stay flat as connections and cached names grow.
 
 use std::net::SocketAddr;
 
-use oblique_testkit::{Daemon, Site, dns, eventually, free_address, sleep_ms, stdout};
+use oblique_testkit::{Daemon, Site, dns, eventually, free_address, sleep_ms};
 
-use crate::load::{Load, NAMES, caching_target, cost, idle_memory, lane, write_names};
+use crate::load::{NAMES, caching_target, cost, idle_memory, lane, write_names};
 use crate::{AS_SHIPPED, Scorecard, load_test, median, pin};
 
 pub(crate) fn run(card: &mut Scorecard) {
@@ -52,28 +52,6 @@ pub(crate) fn sockets(_: &mut Scorecard) {
         "        the kernel holds {:.1} KiB for each end of an idle connection",
         both_ends / 2.0
     );
-}
-
-/// Both targets may use either core, beside the generator.
-pub(crate) fn workers(_: &mut Scorecard) {
-    let site = Site::default();
-    let plain = free_address();
-    let _upstream = site.target(&format!("dns.listen = '{plain}'"));
-    write_names(&site, 1000);
-    let targets =
-        [1, 2].map(|workers| caching_target(&site, plain, &format!("service.workers = {workers}")));
-    for target in &targets {
-        stdout(&mut site.command(&format!("taskset -apc 0,1 {}", target.pid())));
-    }
-    for (mode, shape) in [("dot", "-c 200"), ("doh", "-c 200"), ("odoh", "-c 200 --presealed")] {
-        let measure = |target: &Daemon| {
-            let arguments = format!("{} {shape} -q 200", lane(mode, target.dot, target.address));
-            Load::Oblique(arguments).steady_cost(&site, target)
-        };
-        let rounds = [(); 3].map(|()| targets.each_ref().map(measure));
-        let [one, two] = [0, 1].map(|index| median(rounds.map(|round| round[index]).into()));
-        println!("        {mode} {shape}: {one:.1} µs a query with one worker, {two:.1} with two");
-    }
 }
 
 fn pinned_target(site: &Site, upstream: SocketAddr, settings: &str) -> Daemon {

@@ -1,7 +1,7 @@
-//! One source offers three times what a daemon can do, while another asks for little.
+//! A flood offers three times what a daemon can do, while another source asks for little.
 
 use oblique_testkit::scorecard::pin_beside_generator;
-use oblique_testkit::{Daemon, Site, free_address, number, sleep_ms};
+use oblique_testkit::{Daemon, Site, free_address, number, sleep_ms, stdout};
 use serde_json::Value;
 
 use crate::cap::capped;
@@ -47,9 +47,11 @@ pub(crate) fn run(card: &mut Scorecard) {
                 Case { title, daemon, heavy, light, crowd }.run(card, &site);
             }
         };
-    let target =
-        || site.target(&format!("{CAPPED}\nresolver.zones =\nresolver.forward = '{plain}'"));
-    let proxy = || site.proxy(&[upstream.address, other_upstream.address], CAPPED);
+    let target_with = |settings: &str| {
+        site.target(&format!("{settings}\nresolver.zones =\nresolver.forward = '{plain}'"))
+    };
+    let proxy_with = |settings| site.proxy(&[upstream.address, other_upstream.address], settings);
+    let (target, proxy) = (|| target_with(CAPPED), || proxy_with(CAPPED));
     let relayed = |proxy: &Daemon, target: &Daemon| {
         format!("-m odoh --presealed -s {} --proxy {}", target.url(""), proxy.url(""))
     };
@@ -61,13 +63,32 @@ pub(crate) fn run(card: &mut Scorecard) {
     let odoh = |target: &Daemon| two_sources(format!("-m odoh --presealed -s {}", target.address));
     try_out("target, ODoH", target(), &odoh, REGULARS);
     try_out("target on a whole core, ODoH", target(), &odoh, Crowd { share: 1.0, ..REGULARS });
+    try_out("target on two workers, ODoH", target_with(TWO_WORKERS), &odoh, REGULARS);
     let uncached = |target: &Daemon| two_sources(format!("-s tls://{} --hit-ratio 0", target.dot));
     try_out("target, uncached", target(), &uncached, REGULARS);
+
+    // The namespace takes the whole network for its own.
+    stdout(&mut site.command("ip route add local 2001:db8::/32 dev lo"));
+    std::fs::write("/proc/sys/net/ipv6/ip_nonlocal_bind", "1").unwrap();
+    let udp = format!("[::1]:{}", free_address().port());
+    let open = format!("{CAPPED}\ndns.listen = '{udp}'\nallow-clients = '::/0'");
+    let spread = |_: &Daemon| {
+        [sources(SPREAD.clients, |number| format!("2001:db8:{number:x}::1")), "::1".to_owned()]
+            .map(|sources| format!("-s {udp} --hit-ratio 0 -a {sources}"))
+    };
+    try_out("target, UDP from all over a /32", target_with(&open), &spread, SPREAD);
 
     let handshakes =
         |proxy: &Daemon| two_sources(format!("{} {ONE_EACH}", relayed(proxy, &upstream)));
     try_out("proxy, handshakes", proxy(), &handshakes, NEWCOMERS);
     try_out("proxy, ODoH", proxy(), &|proxy| two_sources(relayed(proxy, &upstream)), REGULARS);
+    let relaying = |proxy: &Daemon| two_sources(relayed(proxy, &upstream));
+    try_out("proxy on two workers, ODoH", proxy_with(TWO_WORKERS), &relaying, REGULARS);
+    let many = |proxy: &Daemon| {
+        [sources(MANY.clients, |number| format!("127.0.1.{number}")), "127.0.0.3".to_owned()]
+            .map(|sources| format!("{} -a {sources}", relayed(proxy, &upstream)))
+    };
+    try_out("proxy, many sources", proxy(), &many, MANY);
     let two_targets = |proxy: &Daemon| {
         [("127.0.0.2", &upstream), ("127.0.0.3", &other_upstream)]
             .map(|(source, target)| format!("{} -a {source}", relayed(proxy, target)))
@@ -178,15 +199,23 @@ fn offer(site: &Site, load: &str, shape: &str) -> Value {
     load_test(site, &format!("run --ca ca.pem --domain any.z.test -t 2s {load} {shape}"))
 }
 
+fn sources(count: usize, address: impl Fn(usize) -> String) -> String {
+    (1..=count).map(address).collect::<Vec<_>>().join(",")
+}
+
 fn answers(run: &Value) -> f64 {
     run["total"]["rcodes"]["NOERROR"].as_f64().unwrap_or(0.0)
 }
 
 const CAPPED: &str = "service.workers = 1\nlimits.max-lag =";
+const TWO_WORKERS: &str = "service.workers = 2\nlimits.max-lag =";
 const ONE_EACH: &str = "--queries-per-connection 1";
 const NEWCOMERS: Crowd = Crowd { clients: 4000, depths: [8, 16, 32], light_rate: 20, share: SHARE };
 const REGULARS: Crowd =
     Crowd { clients: 32, depths: [64, 128, 256], light_rate: 100, share: SHARE };
+/// Each of these clients is a source of its own.
+const MANY: Crowd = Crowd { clients: 100, light_rate: 20, ..REGULARS };
+const SPREAD: Crowd = Crowd { clients: 4000, ..REGULARS };
 /// With more of a core than this, the generator could not offer three times as much of most work.
 const SHARE: f64 = 0.2;
 const SECONDS: f64 = 15.0;

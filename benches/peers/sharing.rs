@@ -1,0 +1,173 @@
+//! What limits scaling: the locks and the counters that a daemon's workers share.
+//!
+//! Two cores cannot show how forty would fare. So a daemon with four workers runs under the Valgrind
+//! tool in `atomics.c`, which logs each atomic write, in our code and in the libraries alike.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::path::Path;
+
+use oblique_testkit::{Daemon, Process, Site, free_address, program, project, sleep_ms, stdout};
+
+use crate::Scorecard;
+use crate::load::{Load, caching_target, cost, lane, write_names};
+use crate::workers::{RELAYED, WORK, with_workers};
+
+pub(crate) fn run(card: &mut Scorecard) {
+    let site = Site::default();
+    build_tool(&site);
+    write_names(&site, 100);
+    let (plain, udp) = (free_address(), free_address());
+    let upstream = site.target(&format!("dns.listen = '{plain}'\nservice.workers = 1"));
+    // Valgrind makes a daemon so slow that it would otherwise shed the load.
+    let settings = with_workers(WORKERS).replace("max-lag =", "max-lag = '1m'");
+    let mut target = caching_target(&site, plain, &format!("{settings}\ndns.listen = '{udp}'"));
+    let mut proxy = site.proxy(&[upstream.address], &settings);
+    restart_under_tool(&site, &mut target, "oblique-target");
+    restart_under_tool(&site, &mut proxy, "oblique-proxy");
+
+    let sources: Vec<_> = (1..=32).map(|host| format!("127.0.1.{host}")).collect();
+    let clients = format!("-c 32 -a {}", sources.join(","));
+    let cached = |mode| format!("{} {clients}", lane(mode, target.dot, target.address));
+    let loads = [
+        format!("-s {udp} {clients}"),
+        cached("dot"),
+        cached("doh"),
+        cached("doq"),
+        cached("doh3"),
+        // These come from one source, as from one proxy.
+        format!("-m odoh --presealed -s {} -c {WORKERS}", target.address),
+        format!("-m odoh --presealed -s {} --proxy {} {clients}", upstream.url(""), proxy.url("")),
+    ];
+    println!(
+        "        | Work | Atomic writes | Shared | Locks taken | Shared | Under shared locks \
+         | Busiest cache line | Projection for {CORES} cores |"
+    );
+    for (title, load) in WORK.into_iter().zip(loads) {
+        let daemon = if title == RELAYED { &proxy } else { &target };
+        // This fills the cache, and has Valgrind translate the code.
+        cost(&site, daemon, &format!("{load} -t 20s -q 32 --queries 400"));
+        let log = daemon.config.with_extension("atomics");
+        let length = || log.metadata().unwrap().len();
+        let load = Load::Oblique(format!("{load} -t 20s -q 128"));
+        let ((start, end), queries) = load.watch(&site, |milliseconds| {
+            let start = length();
+            sleep_ms(milliseconds);
+            (start, length())
+        });
+        Tally::read(&log, start, end).report(card, title, queries);
+    }
+}
+
+fn build_tool(site: &Site) {
+    let flags = stdout(&mut site.command("pkg-config --cflags --libs valgrind"));
+    let address = stdout(&mut site.command("pkg-config --variable valt_load_address valgrind"));
+    stdout(&mut site.command(&format!(
+        "cc -O2 -DVGA_amd64 -DVGO_linux -DVGP_amd64_linux -fno-stack-protector -fno-builtin -static \
+         -nostdlib -u _start -Wl,-Ttext-segment={address} -o atomics '{}' {flags}",
+        project().join("benches/peers/atomics.c").display()
+    )));
+}
+
+fn restart_under_tool(site: &Site, daemon: &mut Daemon, name: &str) {
+    daemon.kill();
+    let log = daemon.config.with_extension("atomics");
+    let mut command = std::process::Command::new(site.path("atomics"));
+    command.env("VALGRIND_LAUNCHER", "valgrind");
+    // Valgrind would otherwise load the allocator that belongs to its default tool.
+    command.args(["--tool=none", "-q", "--fair-sched=yes"]);
+    command.arg(format!("--log-file={}", log.display())).arg(program(name).get_program());
+    command.env("XDG_STATE_HOME", site.path(name)).arg("--config").arg(&daemon.config);
+    daemon.process = Process::listening(&mut command, &site.path("tool.log"), daemon.metrics);
+}
+
+/// What the workers did in one stretch of the log.
+#[derive(Default)]
+struct Tally {
+    words: HashMap<u64, Word>,
+    /// Each thread's first and last count of instructions.
+    instructions: HashMap<u64, (u64, u64)>,
+}
+
+#[derive(Default)]
+struct Word {
+    writers: HashSet<u64>,
+    writes: u64,
+    /// How often it was taken as a mutex, and for how many instructions in all.
+    locks: u64,
+    held: u64,
+    /// The thread that holds it, and since which instruction.
+    holder: Option<(u64, u64)>,
+}
+
+impl Tally {
+    fn read(log: &Path, start: u64, end: u64) -> Self {
+        let mut file = File::open(log).unwrap();
+        file.seek(SeekFrom::Start(start)).unwrap();
+        let mut tally = Self::default();
+        for line in BufReader::new(file.take(end - start)).lines().skip(1) {
+            let line = line.unwrap();
+            let fields: Vec<_> = line.split(' ').collect();
+            let [thread, now, address, kind, _] = fields[..] else { continue };
+            let [thread, now, address] = [thread, now, address].map(|text| text.parse().unwrap());
+            if thread != MAIN_THREAD {
+                tally.add(thread, now, address, kind);
+            }
+        }
+        assert_eq!(tally.instructions.len(), WORKERS);
+        tally
+    }
+
+    fn add(&mut self, thread: u64, now: u64, address: u64, kind: &str) {
+        self.instructions.entry(thread).or_insert((now, now)).1 = now;
+        let word = self.words.entry(address).or_default();
+        word.writers.insert(thread);
+        word.writes += 1;
+        if kind == "L" {
+            word.locks += 1;
+            word.holder = Some((thread, now));
+        } else if let Some((_, since)) = word.holder.take_if(|held| kind == "Z" && held.0 == thread)
+        {
+            word.held += now - since;
+        }
+    }
+
+    /// A word is shared if every worker has written it. A request that one worker hands to another
+    /// is not, since no third can be kept waiting for it.
+    fn report(&self, card: &mut Scorecard, title: &str, queries: f64) {
+        let total: u64 = self.instructions.values().map(|(first, last)| last - first).sum();
+        let shared = || self.words.iter().filter(|(_, word)| word.writers.len() == WORKERS);
+        let each = |figure: fn(&Word) -> u64| {
+            let sums: [u64; 2] = [
+                self.words.values().map(figure).sum(),
+                shared().map(|(_, word)| figure(word)).sum(),
+            ];
+            sums.map(|sum| sum as f64 / queries)
+        };
+        let [writes, shared_writes] = each(|word| word.writes);
+        let [locks, shared_locks] = each(|word| word.locks);
+        let locked = 100.0 * shared().map(|(_, word)| word.held).sum::<u64>() as f64 / total as f64;
+
+        let mut lines = HashMap::<u64, u64>::new();
+        for (address, word) in shared() {
+            *lines.entry(address / 64).or_default() += word.held + word.writes * TRANSFER;
+        }
+        let busiest = lines.into_values().max().unwrap_or(0) as f64 / total as f64;
+        let projection = (1.0 / busiest).min(CORES);
+        card.check(
+            locked < 1.0,
+            format_args!(
+                "| {title} | {writes:.0} | {shared_writes:.1} | {locks:.0} | {shared_locks:.1} \
+                 | {locked:.2}% | {:.2}% | {projection:.0} | (under 1% locked)",
+                100.0 * busiest
+            ),
+        );
+    }
+}
+
+const WORKERS: usize = 4;
+const CORES: f64 = 40.0;
+const MAIN_THREAD: u64 = 1;
+/// The projection takes a cache line's move between cores to last as long as so many instructions.
+const TRANSFER: u64 = 200;
