@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use http::StatusCode;
 use oblique_service::metrics::{
-    Histogram, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, counters, durations, gauges,
+    HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, SplitHistogram, counters, durations,
+    gauges,
 };
 use oblique_upstream::Error;
 
@@ -20,7 +21,7 @@ pub(crate) enum Kind {
 /// The series of one target.
 pub(crate) struct TargetMetrics {
     label: String,
-    durations: Histogram,
+    durations: SplitHistogram,
     successes: IntCounter,
 }
 
@@ -75,7 +76,7 @@ impl TargetMetrics {
             TARGET_REQUESTS.with_label_values(&[label.as_str(), status]);
         }
         Self {
-            durations: TARGET_DURATIONS.with_label_values(&[&label]),
+            durations: TARGET_DURATIONS.with_label_values(&[&label]).into(),
             successes: TARGET_REQUESTS.with_label_values(&[label.as_str(), "2xx"]),
             label,
         }

@@ -1,5 +1,7 @@
 //! Reloads, upgrades, drains and stops, where they meet each other and clients.
 
+mod workers;
+
 use std::fs::File;
 use std::io::Write;
 use std::net::{SocketAddr, UdpSocket};
@@ -282,23 +284,9 @@ fn random_signals_commands_and_failures_lose_no_query_on_any_transport() {
     let daemons = site.chain([&target, "state-dir = 'proxy'", "state-dir = 'stub'"]).map(Lineage);
     let [target, _, stub] = &daemons;
     assert_eq!(ask(stub.address, "a.any.z.test"), ANY);
-    let over_quic = |address, protocol, request: &[u8]| {
-        let mut quic = Quic::connect(&site, address, protocol);
-        assert!(quic.request(request, true) && has_answer(&mut quic, 0), "{protocol}");
-    };
-    let over_https = |protocol| {
-        let request = web::get(&target.url(&doh_path(&any_query())));
-        assert!(holds_answer(web::send(&site.pki.client(protocol), request).body()));
-    };
     let load = |number: usize| match number % 8 {
-        0 => assert_eq!(ask(plain, "a.any.z.test"), ANY),
-        1 => assert_eq!(dns::tcp(plain).ask("a.any.z.test"), ANY),
-        2 => assert_eq!(dot(&site, target).ask("a.any.z.test"), ANY),
-        3 => over_https("h2"),
-        4 => over_https("http/1.1"),
-        5 => over_quic(target.dot, "doq", &framed(&any_query())),
-        6 => over_quic(target.address, "h3", &http3_get(&any_query())),
-        _ => assert_eq!(ask(stub.address, &format!("n{number}.any.z.test")), ANY),
+        7 => assert_eq!(ask(stub.address, &format!("n{number}.any.z.test")), ANY),
+        transport => ask_over(transport, &site, target, plain),
     };
     let mut denied = Vec::new();
     let mut random = StdRng::seed_from_u64(28);
@@ -327,6 +315,27 @@ fn random_signals_commands_and_failures_lose_no_query_on_any_transport() {
     assert!(meanwhile(load, || _ = meanwhile(|number| load(number + 4), disturb)) > 16);
     for (daemon, network) in denied {
         assert_has!(daemon.ctl("deny list"), network);
+    }
+}
+
+/// Asks on a new connection, over one of a target's seven transports.
+fn ask_over(transport: usize, site: &Site, target: &Daemon, plain: SocketAddr) {
+    let over_quic = |address, protocol, request: &[u8]| {
+        let mut quic = Quic::connect(site, address, protocol);
+        assert!(quic.request(request, true) && has_answer(&mut quic, 0), "{protocol}");
+    };
+    let over_https = |protocol| {
+        let request = web::get(&target.url(&doh_path(&any_query())));
+        assert!(holds_answer(web::send(&site.pki.client(protocol), request).body()));
+    };
+    match transport % 7 {
+        0 => assert_eq!(ask(plain, "a.any.z.test"), ANY),
+        1 => assert_eq!(dns::tcp(plain).ask("a.any.z.test"), ANY),
+        2 => assert_eq!(dot(site, target).ask("a.any.z.test"), ANY),
+        3 => over_https("h2"),
+        4 => over_https("http/1.1"),
+        5 => over_quic(target.dot, "doq", &framed(&any_query())),
+        _ => over_quic(target.address, "h3", &http3_get(&any_query())),
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use oblique_service::config::ConfigPath;
 use oblique_service::scope::optional_listen_address;
-use oblique_service::{LogFormat, Span};
+use oblique_service::{LogFormat, Span, workers};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
@@ -54,10 +54,9 @@ impl Default for ServiceTable {
     }
 }
 
-/// Each worker is a thread, and the runtime panics if it cannot have one.
 fn workers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<NonZeroU16>, D::Error> {
     match NonZeroU16::deserialize(deserializer)? {
-        count if count.get() <= 1024 => Ok(Some(count)),
+        count if usize::from(count.get()) <= workers::MAX => Ok(Some(count)),
         _ => Err(D::Error::custom("there can be at most 1024 workers")),
     }
 }

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use oblique_server::Server;
 use oblique_service::metrics::{gauges, sample_process};
 use oblique_service::upgrade::{Predecessor, program_path};
 use oblique_service::{
     Context, Failure, Shutdown, become_user, files, flush_log, log_in_background, print,
-    raise_descriptor_limit, runtime, sockets, start_logging, state_dir,
+    raise_descriptor_limit, sockets, start_logging, state_dir, workers,
 };
 use rustix::process::{Signal, getpid, kill_process};
 use sd_notify::NotifyState;
@@ -58,12 +58,8 @@ fn run_after<D: Daemon>(daemon: &D, predecessor: Option<&Predecessor>) -> Result
     if flags.exit_with_stdin {
         stop_when_stdin_closes();
     }
-    let workers = service.workers.map(|workers| workers.get().into());
-    let runtime = runtime(workers).context("starting")?;
-    let outcome = runtime.block_on(live(daemon, config, program, predecessor));
-    // A token's module crashes if the process exits while a worker still closes its sessions.
-    runtime.shutdown_timeout(CLEAN_UP_TIMEOUT);
-    outcome
+    let count = service.workers.map(|count| count.get().into());
+    workers::run(count, live(daemon, config, program, predecessor)).context("starting")?
 }
 
 async fn live<D: Daemon>(
@@ -196,6 +192,3 @@ fn stop_when_stdin_closes() {
         let _ = kill_process(getpid(), Signal::TERM);
     });
 }
-
-/// How long an exit waits for the workers, and for a slow read of a file.
-const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(1);

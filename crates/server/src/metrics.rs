@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use oblique_service::metrics::{
-    Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, counters, durations,
-    gauges, histograms,
+    HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, SplitHistogram, counters,
+    durations, gauges, histograms,
 };
 use oblique_tls::HandshakeError;
 use oblique_wire::{Header, Rcode};
@@ -189,11 +189,11 @@ pub(crate) struct ConnectionMetrics {
     open: IntGauge,
     full_handshakes: IntCounter,
     resumed_handshakes: IntCounter,
-    handshake_durations: Histogram,
+    handshake_durations: SplitHistogram,
     failures: [IntCounter; SetupFailure::LABELS.len()],
     closed: [IntCounter; CloseReason::LABELS.len()],
-    queries: Histogram,
-    ages: Histogram,
+    queries: SplitHistogram,
+    ages: SplitHistogram,
 }
 
 impl ConnectionMetrics {
@@ -204,11 +204,11 @@ impl ConnectionMetrics {
             open: all.open.with_label_values(&[label]),
             full_handshakes: all.handshakes.with_label_values(&[label, "full"]),
             resumed_handshakes: all.handshakes.with_label_values(&[label, "resumed"]),
-            handshake_durations: all.handshake_durations.with_label_values(&[label]),
+            handshake_durations: all.handshake_durations.with_label_values(&[label]).into(),
             failures: SetupFailure::LABELS.map(|why| all.failures.with_label_values(&[label, why])),
             closed: CloseReason::LABELS.map(|why| all.closed.with_label_values(&[label, why])),
-            queries: all.queries.with_label_values(&[label]),
-            ages: all.ages.with_label_values(&[label]),
+            queries: all.queries.with_label_values(&[label]).into(),
+            ages: all.ages.with_label_values(&[label]).into(),
         }
     }
 
@@ -248,7 +248,7 @@ struct ConnectionFamilies {
 
 struct QueryMetrics {
     by_rcode: [IntCounter; RCODE_LABELS],
-    durations: Histogram,
+    durations: SplitHistogram,
 }
 
 static CONNECTIONS: LazyLock<ConnectionFamilies> = LazyLock::new(|| ConnectionFamilies {
@@ -287,7 +287,6 @@ static CONNECTIONS: LazyLock<ConnectionFamilies> = LazyLock::new(|| ConnectionFa
     ),
 });
 
-/// In the order of [`Transport`], for those that carry DNS.
 /// Counts an answer that carries an Extended DNS Error (RFC 8914).
 pub(crate) fn count_extended_error(code: u16) {
     EXTENDED_ERRORS[usize::from(code).min(EXTENDED_ERRORS.len() - 1)].inc();
@@ -301,6 +300,7 @@ static EXTENDED_ERRORS: LazyLock<Vec<IntCounter>> = LazyLock::new(|| {
     labels.map(|label| counts.with_label_values(&[label])).collect()
 });
 
+/// In the order of [`Transport`], for those that carry DNS.
 static QUERIES: LazyLock<[QueryMetrics; 8]> = LazyLock::new(|| {
     use Transport::{Doh, Doh3, Doq, Dot, Odoh, Ohttp, Tcp, Udp};
     let counts =
@@ -314,7 +314,7 @@ static QUERIES: LazyLock<[QueryMetrics; 8]> = LazyLock::new(|| {
         by_rcode: std::array::from_fn(|code| {
             counts.with_label_values(&[label, Rcode(code as u8).mnemonic()])
         }),
-        durations: durations.with_label_values(&[label]),
+        durations: durations.with_label_values(&[label]).into(),
     })
 });
 
@@ -329,9 +329,10 @@ static REFUSALS: LazyLock<[IntCounter; Refusal::LABELS.len()]> = LazyLock::new(|
     Refusal::LABELS.map(|reason| family.with_label_values(&[reason]))
 });
 
-static LAG: LazyLock<Histogram> = LazyLock::new(|| {
+static LAG: LazyLock<SplitHistogram> = LazyLock::new(|| {
     durations("oblique_event_loop_lag_seconds", "How long a turn of the event loop took.", &[])
         .with_label_values::<&str>(&[])
+        .into()
 });
 
 /// The seven codes that have names, and one label for all others.

@@ -11,7 +11,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use ipnet::IpNet;
 use oblique_service::sockets::{self, ListenError};
-use oblique_service::{FileError, Shutdown, Status, unix_time};
+use oblique_service::{FileError, Shutdown, Status, unix_time, workers};
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -19,6 +19,7 @@ use crate::clients::{ClientSample, Clients, DenyList};
 use crate::connection::{ConnectionLog, Frontend, Registry, Settings, Shared};
 use crate::listen::QuicRouter;
 use crate::metrics::{self, ConnectionMetrics, Transport};
+use crate::overload::{Scheduler, Turns};
 use crate::settings::{Limits, Listener, Listeners};
 
 /// A daemon's listeners, which share one set of limits.
@@ -67,8 +68,11 @@ impl Server {
             quic_router: QuicRouter::new(),
             draining_since: None.into(),
         });
-        let clients = shared.clients.clone();
-        tokio::spawn(async move { clients.scheduler.run().await });
+        for worker in 0..workers::count() {
+            let (clients, turns) = (shared.clients.clone(), workers::on(worker, Turns::new)?);
+            let pacing = async move { clients.schedulers.local().run(turns).await };
+            workers::on(worker, || tokio::spawn(pacing));
+        }
         let server = Self(Arc::new(Inner {
             shared,
             limits: ArcSwap::from_pointee(limits.clone()),
@@ -154,7 +158,7 @@ impl Server {
         let (connections, max_connections) = registry.connections();
         let memory = oblique_service::resident_memory();
         let in_flight = clients.in_flight.count();
-        let waiting = clients.scheduler.waiting();
+        let waiting = clients.schedulers.iter().map(Scheduler::waiting).sum::<usize>();
         let shed = metrics::shed_for_overload();
         let text = format!(
             "{connections} of {max_connections} connections, {} MiB, {in_flight} queries in \

@@ -2,7 +2,7 @@
 //!
 //! Whatever strangers can make grow takes its size from here, so that all of it fits at once.
 
-use crate::{Size, platform, raise_descriptor_limit};
+use crate::{Size, platform, raise_descriptor_limit, workers};
 
 /// What a process may use, and how much of each thing fits in that.
 ///
@@ -45,7 +45,8 @@ impl Budget {
 
     /// Returns how many lookups may be under way. Each holds a socket, and some hold several.
     pub fn lookups(&self) -> usize {
-        let sockets = self.kept_descriptors().saturating_sub(FILES_AND_LISTENERS);
+        let of_workers = (workers::count() - 1) * workers::DESCRIPTORS_EACH;
+        let sockets = self.kept_descriptors().saturating_sub(FILES_AND_LISTENERS + of_workers);
         self.waiting(LOOKUP_BYTES).min(sockets * 2 / 3).clamp(16, self.most_lookups)
     }
 

@@ -28,6 +28,7 @@ mod text;
 mod units;
 pub mod upgrade;
 mod user;
+pub mod workers;
 
 pub use budget::Budget;
 pub use deadline::Deadline;

@@ -3,15 +3,79 @@
 //! Names and labels are constants in our source and each is made once, in a static, so a failure
 //! to register is a programming error that any test of the metric shows.
 
-use std::sync::LazyLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock, Weak};
 
 use parking_lot::Mutex;
-use prometheus::core::Collector;
+use prometheus::core::{Atomic, Collector, GenericCounter, GenericCounterVec};
+use prometheus::local::LocalHistogram;
 use prometheus::{Counter, HistogramOpts, Opts, TextEncoder};
-pub use prometheus::{Gauge, GaugeVec, Histogram, HistogramVec};
-pub use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
+pub use prometheus::{Gauge, GaugeVec, Histogram, HistogramVec, IntGauge, IntGaugeVec};
 
+use crate::workers::PerWorker;
 use crate::{platform, process};
+
+/// A counter, of which each worker writes its own part.
+pub type IntCounter = GenericCounter<SplitCount>;
+/// A family of those.
+pub type IntCounterVec = GenericCounterVec<SplitCount>;
+
+/// The parts of a counter.
+#[derive(Debug, Default)]
+pub struct SplitCount(PerWorker<AtomicU64>);
+
+impl Atomic for SplitCount {
+    type T = u64;
+
+    fn new(value: u64) -> Self {
+        let count = Self::default();
+        count.inc_by(value);
+        count
+    }
+
+    fn set(&self, value: u64) {
+        self.inc_by(value.wrapping_sub(self.get()));
+    }
+
+    fn get(&self) -> u64 {
+        self.0.iter().map(|part| part.load(Relaxed)).fold(0, u64::wrapping_add)
+    }
+
+    fn inc_by(&self, amount: u64) {
+        self.0.local().fetch_add(amount, Relaxed);
+    }
+
+    fn dec_by(&self, amount: u64) {
+        self.0.local().fetch_sub(amount, Relaxed);
+    }
+}
+
+/// A histogram for a hot path. Each worker keeps what it observes until the metrics are rendered.
+pub struct SplitHistogram {
+    whole: Histogram,
+    parts: Arc<HistogramParts>,
+}
+
+/// Each worker allocates its own part, so that no two lie side by side.
+type HistogramParts = PerWorker<Mutex<Option<LocalHistogram>>>;
+
+impl SplitHistogram {
+    /// Counts one value.
+    pub fn observe(&self, value: f64) {
+        self.parts.local().lock().get_or_insert_with(|| self.whole.local()).observe(value);
+    }
+}
+
+impl From<Histogram> for SplitHistogram {
+    fn from(whole: Histogram) -> Self {
+        let parts = Arc::<HistogramParts>::default();
+        let mut all = SPLIT_HISTOGRAMS.lock();
+        all.retain(|other| other.strong_count() > 0);
+        all.push(Arc::downgrade(&parts));
+        Self { whole, parts }
+    }
+}
 
 /// Registers a family of counters.
 pub fn counters(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
@@ -47,6 +111,10 @@ pub fn histograms(name: &str, help: &str, labels: &[&str], buckets: &[f64]) -> H
 /// Returns every metric, in the text format.
 pub fn render() -> String {
     sample_process();
+    let split: Vec<_> = SPLIT_HISTOGRAMS.lock().iter().filter_map(Weak::upgrade).collect();
+    for part in split.iter().flat_map(|parts| parts.iter()) {
+        part.lock().iter().for_each(LocalHistogram::flush);
+    }
     TextEncoder::new().encode_to_string(&prometheus::gather()).unwrap_or_default()
 }
 
@@ -73,6 +141,8 @@ fn register<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M 
     prometheus::register(Box::new(metric.clone())).expect("each metric is registered once");
     metric
 }
+
+static SPLIT_HISTOGRAMS: Mutex<Vec<Weak<HistogramParts>>> = Mutex::new(Vec::new());
 
 static PROCESS: LazyLock<Mutex<ProcessMetrics>> = LazyLock::new(|| {
     gauge("process_start_time_seconds", "When the process started.").set(crate::unix_time() as i64);

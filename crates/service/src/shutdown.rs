@@ -43,13 +43,14 @@ impl Shutdown {
         }
     }
 
-    /// Runs a task from the opening until draining begins.
+    /// Runs a task from the opening until draining begins. Draining waits for it to notice, since
+    /// it may have just taken work that it has not spawned yet.
     pub fn spawn_listener(&self, task: impl Future<Output = ()> + Send + 'static) {
         let opened = self.opened();
-        self.spawn_background(async {
+        self.spawn(self.begun.clone().run_until_cancelled_owned(async {
             opened.await;
             task.await;
-        });
+        }));
     }
 
     /// Runs a task that draining waits for.

@@ -12,10 +12,22 @@ use rustix::io::Errno;
 pub use socket2::Type;
 use socket2::{Domain, Socket};
 
-use crate::platform;
+use crate::{platform, workers};
 
 /// Every socket of a daemon: the addresses of each listener, and whether it is TCP or UDP.
 pub type Wanted = Vec<(Vec<SocketAddr>, Type)>;
+
+/// The sockets of one address, among which the kernel spreads its clients.
+///
+/// A group that is bound here has one for each worker. An inherited one keeps its size: closing a
+/// socket would lose what waits in it, and a new one would take clients from a predecessor that may
+/// yet have to carry on.
+pub struct Group {
+    /// The address as bound.
+    pub address: SocketAddr,
+    /// There is at least one.
+    pub sockets: Vec<Socket>,
+}
 
 /// Why an address cannot be listened on.
 #[derive(Debug, thiserror::Error)]
@@ -36,25 +48,27 @@ impl ListenError {
     }
 }
 
-/// Returns a socket for each address. `[::]` takes IPv4 too, unless an IPv4 address in the list
+/// Returns the sockets of each address. `[::]` takes IPv4 too, unless an IPv4 address in the list
 /// has the same port. An address that this machine does not have yet is served when it comes.
-pub fn listen(addresses: &[SocketAddr], kind: Type) -> Result<Vec<Socket>, ListenError> {
-    let mut sockets = Vec::new();
+pub fn listen(addresses: &[SocketAddr], kind: Type) -> Result<Vec<Group>, ListenError> {
+    let mut groups = Vec::new();
     for &address in addresses {
-        let socket = find_or_bind(address, addresses, kind)?;
-        let copy = socket.try_clone().map_err(|cause| ListenError { address, cause })?;
-        TABLE.lock().in_use.push(copy);
-        sockets.push(socket);
+        let group = find_or_bind(address, addresses, kind)?;
+        for socket in &group.sockets {
+            let copy = socket.try_clone().map_err(|cause| ListenError { address, cause })?;
+            TABLE.lock().in_use.push(copy);
+        }
+        groups.push(group);
     }
-    Ok(sockets)
+    Ok(groups)
 }
 
 /// Binds, while the process is still root, the sockets that [`listen`] will be asked for.
 pub fn reserve(wanted: &Wanted) -> Result<(), ListenError> {
     for (addresses, kind) in wanted {
         for &address in addresses {
-            let socket = find_or_bind(address, addresses, *kind)?;
-            TABLE.lock().unclaimed.push(socket);
+            let group = find_or_bind(address, addresses, *kind)?;
+            TABLE.lock().unclaimed.extend(group.sockets);
         }
     }
     Ok(())
@@ -62,10 +76,9 @@ pub fn reserve(wanted: &Wanted) -> Result<(), ListenError> {
 
 /// Closes the inherited sockets that no listener wants, so that their clients do not wait for ever.
 pub fn close_unclaimed() {
-    for socket in TABLE.lock().unclaimed.drain(..) {
-        if let Some(address) = local_address(&socket) {
-            tracing::warn!(%address, "closing an inherited socket that the config does not name");
-        }
+    let unclaimed = std::mem::take(&mut TABLE.lock().unclaimed);
+    for address in unclaimed.iter().filter_map(local_address).collect::<BTreeSet<_>>() {
+        tracing::warn!(%address, "closing an inherited socket that the config does not name");
     }
 }
 
@@ -76,7 +89,7 @@ pub fn close_copies() {
 
 /// Returns the listening addresses that this machine does not have at present.
 pub fn absent_addresses() -> BTreeSet<IpAddr> {
-    let addresses: Vec<_> = TABLE.lock().in_use.iter().filter_map(local_address).collect();
+    let addresses: BTreeSet<_> = TABLE.lock().in_use.iter().filter_map(local_address).collect();
     let is_absent = |&(mut address): &SocketAddr| {
         address.set_port(0);
         UdpSocket::bind(address).is_err_and(|error| error.kind() == ErrorKind::AddrNotAvailable)
@@ -140,7 +153,7 @@ fn find_or_bind(
     address: SocketAddr,
     siblings: &[SocketAddr],
     kind: Type,
-) -> Result<Socket, ListenError> {
+) -> Result<Group, ListenError> {
     let has_ipv4_sibling =
         siblings.iter().any(|other| other.is_ipv4() && other.port() == address.port());
     let is_dual_stack = address.is_ipv6() && address.ip().is_unspecified() && !has_ipv4_sibling;
@@ -163,11 +176,30 @@ struct Binding {
 }
 
 impl Binding {
-    fn find_or_bind(&self) -> io::Result<Socket> {
-        match take_unclaimed(self.kind, |socket| self.is_met_by(socket)) {
-            Some(socket) => Ok(socket),
-            None => self.bind(),
+    fn find_or_bind(&self) -> io::Result<Group> {
+        let Some(first) = take_unclaimed(self.kind, |socket| self.is_met_by(socket)) else {
+            return self.bind_group();
+        };
+        let address = local_address(&first).unwrap_or(self.address);
+        let is_of_group =
+            |socket: &Socket| local_address(socket) == Some(address) && self.is_met_by(socket);
+        let others = std::iter::from_fn(|| take_unclaimed(self.kind, is_of_group));
+        Ok(Group { address, sockets: [first].into_iter().chain(others).collect() })
+    }
+
+    /// The first socket offers to share its port only once it has it. So a second daemon that is
+    /// started on the same port fails, and does not silently take some of the clients.
+    fn bind_group(&self) -> io::Result<Group> {
+        let first = self.bind(false)?;
+        let address = local_address(&first).unwrap_or(self.address);
+        let mut sockets = vec![first];
+        if workers::count() > 1 && platform::balances_sockets() {
+            sockets[0].set_reuse_port(true)?;
+            for _ in 1..workers::count() {
+                sockets.push(Self { address, ..*self }.bind(true)?);
+            }
         }
+        Ok(Group { address, sockets })
     }
 
     fn is_met_by(&self, socket: &Socket) -> bool {
@@ -183,10 +215,13 @@ impl Binding {
         own == self.address && is_dual_stack == self.is_dual_stack
     }
 
-    fn bind(&self) -> io::Result<Socket> {
+    fn bind(&self, is_joining: bool) -> io::Result<Socket> {
         let Self { address, kind, is_dual_stack } = *self;
         let socket = Socket::new(Domain::for_address(address), kind, None)?;
         socket.set_nonblocking(true)?;
+        if is_joining {
+            socket.set_reuse_port(true)?;
+        }
         if address.is_ipv6() {
             socket.set_only_v6(!is_dual_stack)?;
         }
@@ -203,7 +238,9 @@ impl Binding {
         if failed_with(&bound, ErrorKind::AddrNotAvailable)
             && platform::allow_absent_address(&socket)
         {
-            tracing::warn!(%address, "this machine does not have the address; waiting for it");
+            if !is_joining {
+                tracing::warn!(%address, "this machine does not have the address; waiting for it");
+            }
             bound = socket.bind(&address.into());
         }
         if failed_with(&bound, ErrorKind::AddrInUse) && self.share_inherited_port() {

@@ -2,6 +2,7 @@
 
 mod key_lists;
 mod oversight;
+mod pools;
 mod redirects;
 mod target;
 mod tunnel_ration;

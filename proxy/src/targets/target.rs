@@ -1,6 +1,5 @@
 //! One target, and the connections to it that all clients share.
 
-use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
@@ -14,12 +13,13 @@ use oblique_odoh::key_headers::{NamedKey, next_key};
 use oblique_odoh::{Protocol, Suite};
 use oblique_odoh_client::messages::key_list_request;
 use oblique_server::InFlight;
-use oblique_upstream::{Connector, Error, HttpConnection, Pool, PoolLimits, ServerUrl};
+use oblique_upstream::{Connector, Error, PoolLimits, ServerUrl};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Targets;
 use super::key_lists::{KeyList, KeyLists};
+use super::pools::Pools;
 use crate::metrics::TargetMetrics;
 use crate::response::Refusal;
 
@@ -30,7 +30,7 @@ pub(crate) struct Target {
     pub(crate) is_listed: bool,
     pub(crate) in_flight: InFlight,
     pub(crate) key_lists: KeyLists,
-    pool: Pool<HttpConnection>,
+    pools: Pools,
     root: Uri,
     timeout: Duration,
     queries: Option<Mutex<Bucket>>,
@@ -61,7 +61,7 @@ impl Target {
             in_flight: InFlight::default(),
             key_lists: KeyLists::default(),
             root: connector.url().uri("/")?,
-            pool: Pool::new(connector, settings.pool),
+            pools: Pools::new(&connector, settings.pool),
             timeout: settings.timeout,
             queries: (settings.rate > 0).then(|| Bucket::for_rate(settings.rate, now).into()),
             metrics: TargetMetrics::new(settings.label),
@@ -71,7 +71,7 @@ impl Target {
     }
 
     pub(super) fn url(&self) -> &ServerUrl {
-        self.pool.connector().url()
+        self.pools.connector().url()
     }
 
     pub(crate) fn uri(&self, path: PathAndQuery) -> Result<Uri, Error> {
@@ -82,7 +82,7 @@ impl Target {
 
     /// Returns how many more requests its connections could carry at once.
     pub(crate) fn room(&self) -> usize {
-        self.pool.room()
+        self.pools.room(self.in_flight.count())
     }
 
     pub(crate) fn admits_query(&self) -> bool {
@@ -95,7 +95,7 @@ impl Target {
 
     /// Opens a bare TCP connection, for a tunnel.
     pub(crate) async fn connect(&self) -> Result<Box<dyn Stream>, Error> {
-        let connected = self.pool.connector().tcp().await;
+        let connected = self.pools.connector().tcp().await;
         // A client whose tunnel fails sends no query, so nothing else may show that the target died.
         if connected.is_err() {
             self.is_suspect.store(true, Relaxed);
@@ -111,12 +111,8 @@ impl Target {
         limit: usize,
     ) -> Result<Response<Bytes>, Error> {
         let started = Instant::now();
-        let request = &request;
-        let sending = pin!(
-            self.pool.run(|connection| async move { connection.send(request(), limit).await })
-        );
-        let outcome = tokio::time::timeout_at(started + self.timeout, sending).await;
-        let outcome = outcome.unwrap_or(Err(Error::Timeout));
+        let deadline = started + self.timeout;
+        let outcome = self.pools.send(self.in_flight.count(), request, limit, deadline).await;
         self.metrics.count(outcome.as_ref().map(Response::status), started.elapsed());
         if self.is_suspect.load(Relaxed) != outcome.is_err() {
             self.is_suspect.store(outcome.is_err(), Relaxed);

@@ -89,6 +89,7 @@ pub fn metric(server: SocketAddr, selector: &str) -> f64 {
 }
 
 /// A scripted HTTPS server. The script may block. CONNECT is honoured, to loopback alone.
+/// A request's extensions hold the `SocketAddr` from which its connection came.
 pub struct Fake {
     pub address: SocketAddr,
     seen: Arc<Mutex<Vec<Request<Bytes>>>>,
@@ -115,13 +116,16 @@ impl Fake {
         });
         let mut task = JoinSet::new();
         let serve = async move {
-            while let Ok((tcp, _)) = listener.accept().await {
+            while let Ok((tcp, peer)) = listener.accept().await {
                 let (acceptor, script) = (acceptor.clone(), script.clone());
                 tcp.set_nodelay(true).unwrap();
                 tokio::spawn(async move {
                     let tls = acceptor.accept(tcp).await.ok()?;
                     let service =
-                        hyper::service::service_fn(move |request| respond(script.clone(), request));
+                        hyper::service::service_fn(move |mut request: Request<Incoming>| {
+                            request.extensions_mut().insert(peer);
+                            respond(script.clone(), request)
+                        });
                     if tls.get_ref().1.alpn_protocol() == Some(b"h2") {
                         let builder = server::conn::http2::Builder::new(TokioExecutor::new());
                         return builder.serve_connection(TokioIo::new(tls), service).await.ok();

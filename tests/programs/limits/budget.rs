@@ -96,6 +96,30 @@ fn udp_sources_take_no_memory() {
 }
 
 #[test]
+fn udp_sources_all_over_one_ipv6_network_leave_lookups_for_another() {
+    let site = Site::default();
+    let settings = "dns.proxy-protocol = '127.0.0.1'\nallow-clients = ['127.0.0.1', '2001::/16']";
+    let (target, plain, _upstream) = target_with_dead_zone(&site, settings);
+    stdout(&mut site.command(&format!("prlimit --pid {} --nofile=512", target.pid())));
+    assert!(target.reload(""));
+    let from = |source: &str, name: &str| {
+        let header = format!("PROXY TCP6 {source} ::1 99 53\r\n").into_bytes();
+        [header, dns::query(name, "A").to_vec().unwrap()].concat()
+    };
+    let heavy = UdpSocket::bind("127.0.0.1:0").unwrap();
+    for round in 0..20 {
+        for number in 0..50 {
+            let source = format!("2001:db8:{round}:{number}00::1");
+            let query = from(&source, &format!("n{round}-{number}.dead.example"));
+            heavy.send_to(&query, plain).unwrap();
+        }
+        let reply = dns::send_bytes(plain, &from("2001:2::1", &format!("n{round}.example")));
+        assert_eq!(dns::summary(&dns::Message::from_vec(&reply).unwrap()), LIVE);
+    }
+    assert!(target.metric("shed_total overload_query") > 0.0);
+}
+
+#[test]
 fn few_descriptors_are_shared_among_clients_like_lookups() {
     let site = Site::default();
     let (target, plain, _upstream) = target_with_dead_zone(&site, "");

@@ -6,14 +6,16 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
+use ipnet::IpNet;
 use oblique_net::Requester;
 use oblique_service::Budget;
+use oblique_service::workers::{self, PerWorker};
 use tokio::time::Instant;
 
 use super::datagrams::Datagrams;
 use super::sampler::ClientSampler;
 use super::sources::{Source, SourceKey, Sources};
-use super::{DenyList, Event};
+use super::{DenyList, Event, Seat};
 use crate::metrics::{Refusal, Transport, count_refusal};
 use crate::overload::{FlowId, InFlight, Overloaded, Permit, Scheduler, Ticket, Work};
 use crate::settings::Limits;
@@ -22,7 +24,7 @@ use crate::settings::Limits;
 pub(crate) struct Clients {
     pub(crate) deny_list: DenyList,
     pub(crate) sampler: ClientSampler,
-    pub(crate) scheduler: Scheduler,
+    pub(crate) schedulers: PerWorker<Scheduler>,
     pub(crate) in_flight: InFlight,
     /// The part of that which unproven sources hold. One forger can be all of them.
     unproven_in_flight: InFlight,
@@ -40,6 +42,9 @@ pub struct Client(Arc<Inner>);
 struct Inner {
     address: IpAddr,
     source: Arc<Source>,
+    /// The IPv6 network of an unproven source. One party can send from all the millions of sources
+    /// in it, so beside other networks they count as one.
+    network: Option<Arc<Source>>,
     clients: Arc<Clients>,
     is_exempt: bool,
     is_unproven: bool,
@@ -58,7 +63,7 @@ impl Clients {
         Self {
             deny_list: DenyList::new(&limits.deny),
             sampler: ClientSampler::default(),
-            scheduler: Scheduler::new(limits.max_lag),
+            schedulers: PerWorker::new(|| Scheduler::new(limits.max_lag)),
             in_flight: InFlight::default(),
             unproven_in_flight: InFlight::default(),
             budget: ArcSwap::from_pointee(limits.budget()),
@@ -68,32 +73,28 @@ impl Clients {
     }
 
     pub(crate) fn set_limits(&self, limits: &Limits) {
-        self.scheduler.set_max_lag(limits.max_lag);
+        self.schedulers.iter().for_each(|scheduler| scheduler.set_max_lag(limits.max_lag));
         self.deny_list.set_configured(&limits.deny);
         self.budget.store(limits.budget().into());
     }
 
     pub(crate) fn identify(self: &Arc<Self>, address: IpAddr, limits: &Limits) -> Client {
-        self.client(
-            address,
-            SourceKey::Proven(limits.prefix_of(address)),
-            limits.is_exempt(address),
-        )
+        let key = SourceKey::Proven(limits.prefix_of(address));
+        self.client(address, key, None, limits.is_exempt(address))
     }
 
     /// Returns the client of a datagram, whose address may be forged.
     pub(crate) fn unproven(self: &Arc<Self>, address: IpAddr, limits: &Limits) -> Client {
-        self.client(
-            address,
-            SourceKey::Unproven(limits.prefix_of(address)),
-            limits.is_exempt(address),
-        )
+        let key = SourceKey::Unproven(limits.prefix_of(address));
+        let network = (address.is_ipv6() && limits.ipv6_prefix > NETWORK_PREFIX)
+            .then(|| SourceKey::Network(IpNet::new_assert(address, NETWORK_PREFIX).trunc()));
+        self.client(address, key, network, limits.is_exempt(address))
     }
 
     /// Returns a client that shares one allowance with all others whose address is unknown or
     /// unproven. `address` is only what services are told.
     pub(crate) fn anonymous(self: &Arc<Self>, address: IpAddr) -> Client {
-        self.client(address, SourceKey::Unknown, false)
+        self.client(address, SourceKey::Unknown, None, false)
     }
 
     /// Returns whether `address` is denied, and if so counts the refusal.
@@ -151,10 +152,17 @@ impl Clients {
         self.sources.get(key, self.budget.load().sources())
     }
 
-    fn client(self: &Arc<Self>, address: IpAddr, key: SourceKey, is_exempt: bool) -> Client {
+    fn client(
+        self: &Arc<Self>,
+        address: IpAddr,
+        key: SourceKey,
+        network: Option<SourceKey>,
+        is_exempt: bool,
+    ) -> Client {
         Client(Arc::new(Inner {
             address,
             source: self.source(key),
+            network: network.map(|network| self.source(network)),
             clients: self.clone(),
             is_exempt,
             is_unproven: key.is_unproven(),
@@ -192,9 +200,12 @@ impl Client {
 
     /// Takes one of the server's `capacity` slots for a query that will wait for another server.
     pub fn acquire_slot(&self, capacity: usize) -> Result<Permit<'_>, Overloaded> {
-        let Inner { clients, source, is_unproven, .. } = &*self.0;
-        let group = is_unproven.then_some(&clients.unproven_in_flight);
-        let permit = clients.in_flight.acquire_in(group, &source.in_flight, capacity);
+        let Inner { clients, source, network, is_unproven, .. } = &*self.0;
+        let groups = [
+            is_unproven.then_some(&clients.unproven_in_flight),
+            network.as_ref().map(|network| &network.in_flight),
+        ];
+        let permit = clients.in_flight.acquire_in(groups, &source.in_flight, capacity);
         permit.inspect_err(|_| self.note_refusal(Refusal::OverloadQuery))
     }
 
@@ -209,7 +220,7 @@ impl Client {
     }
 
     pub(crate) fn request_turn(&self, destination: u64) -> Result<QueryTicket, Overloaded> {
-        let ticket = self.0.clients.scheduler.request(Work::Query, self.flow(destination));
+        let ticket = self.scheduler().request(Work::Query, self.flow(destination));
         ticket.map(QueryTicket).inspect_err(|_| self.note_shed_query())
     }
 
@@ -235,6 +246,11 @@ impl Client {
         *is_exempt
             || limits.client_rate == 0
             || clients.note_rate(*address, source.spend_query(limits.client_rate, now))
+    }
+
+    /// Chooses the worker for a new TCP connection.
+    pub(crate) fn take_seat(&self, preferred: usize) -> Seat {
+        Seat::take(&self.0.source, preferred)
     }
 
     /// Counts a connection against the client's source, and returns whether it is within the
@@ -285,7 +301,7 @@ impl Client {
 
     /// Returns whether a new connection is to be refused before anything is spent on it.
     pub(crate) fn has_too_many_handshakes(&self) -> bool {
-        let has_too_many = self.0.clients.scheduler.has_too_many_handshakes(self.flow(0));
+        let has_too_many = self.scheduler().has_too_many_handshakes(self.flow(0));
         if has_too_many {
             self.note_refusal(Refusal::OverloadHandshake);
         }
@@ -293,13 +309,23 @@ impl Client {
     }
 
     pub(crate) async fn wait_for_handshake_turn(&self) -> Result<(), Overloaded> {
-        let ticket = self.0.clients.scheduler.request(Work::Handshake, self.flow(0));
+        let ticket = self.scheduler().request(Work::Handshake, self.flow(0));
         let granted = async { ticket?.wait().await }.await;
         granted.map(drop).inspect_err(|_| self.note_refusal(Refusal::OverloadHandshake))
     }
 
+    fn scheduler(&self) -> &Scheduler {
+        self.0.clients.schedulers.local()
+    }
+
     fn flow(&self, destination: u64) -> FlowId {
-        FlowId { source: self.0.source.id, destination }
+        let Inner { source, network, .. } = &*self.0;
+        let Some(network) = network else { return FlowId { source: source.id, destination } };
+        // A network's light sources share a line, in which its heavy ones cannot hold them up. Each
+        // of a source's unanswered datagrams holds a reference to it.
+        let is_light = Arc::strong_count(source) <= LIGHT_SOURCE_QUERIES;
+        let line = if is_light { 0 } else { 1 + source.id % (FlowId::MAX_DESTINATIONS as u64 - 1) };
+        FlowId { source: network.id, destination: line }
     }
 
     fn note_refusal(&self, refusal: Refusal) {
@@ -314,12 +340,38 @@ impl Client {
         if self.is_flooding() {
             return;
         }
-        // A source keeps its last connection, or there might be nothing left to do.
-        let may_close =
-            is_active_connection.load(Relaxed) && source.active_connections.load(Relaxed) > 1;
+        // A source keeps a connection for each worker, or one might have nothing left to do.
+        let may_close = is_active_connection.load(Relaxed)
+            && source.active_connections.load(Relaxed) as usize > workers::count();
         if source.flood.lock().note_refused(may_close, Instant::now) {
             self.set_active(false);
             is_flooding.store(true, Relaxed);
         }
+    }
+}
+
+/// What a provider is usually given.
+const NETWORK_PREFIX: u8 = 32;
+const LIGHT_SOURCE_QUERIES: usize = 16;
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv6Addr;
+
+    use super::*;
+
+    #[test]
+    fn an_ipv6_network_waits_as_one_source_and_its_light_sources_not_behind_its_heavy_ones() {
+        let limits = Limits::default();
+        let clients = Arc::new(Clients::new(&limits));
+        let from = |network, source| {
+            let address = Ipv6Addr::new(0x2001, network, source, 0, 0, 0, 0, 1);
+            let client = clients.unproven(address.into(), &limits);
+            client.request_turn(0).ok().map(|ticket| (client, ticket))
+        };
+        let heavy: Vec<_> = (0..10_000).map_while(|_| from(1, 0)).collect();
+        assert!(heavy.len() < 8300 && from(1, 1).is_some());
+        let spread: Vec<_> = (0..10_000).map_while(|source| from(2, source)).collect();
+        assert!(spread.len() == 8192 && from(3, 0).is_some());
     }
 }

@@ -9,6 +9,7 @@ mod deny;
 pub(crate) mod forwarded;
 pub(crate) mod proxy_header;
 mod sampler;
+mod seat;
 mod sources;
 mod tokens;
 
@@ -19,4 +20,5 @@ pub(crate) use datagrams::Admission;
 pub use deny::{Denial, DenyList};
 pub use sampler::ClientSample;
 pub(crate) use sampler::Event;
+pub(crate) use seat::Seat;
 pub use tokens::{TokenError, Tokens, read_token};

@@ -5,10 +5,10 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use ipnet::IpNet;
-use oblique_net::Bucket;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -17,6 +17,7 @@ use crate::overload::{FloodControl, InFlight};
 pub(super) struct Sources {
     hasher: RandomState,
     shards: [Mutex<Shard>; SHARDS],
+    epoch: Instant,
 }
 
 #[derive(Default)]
@@ -32,13 +33,15 @@ pub(super) enum SourceKey {
     Proven(IpNet),
     /// Anyone could have sent it, so it spends nothing of the prefix's own.
     Unproven(IpNet),
+    /// All the unproven sources in one IPv6 network.
+    Network(IpNet),
     /// All clients whose address is unknown.
     Unknown,
 }
 
 impl SourceKey {
     pub(super) fn is_unproven(self) -> bool {
-        matches!(self, Self::Unproven(_))
+        matches!(self, Self::Unproven(_) | Self::Network(_))
     }
 }
 
@@ -47,15 +50,20 @@ pub(super) struct Source {
     pub(super) connections: AtomicU32,
     /// The connections that are set up and are not closing.
     pub(super) active_connections: AtomicU32,
+    /// A bit for each worker that has one of its TCP connections.
+    pub(super) seats: AtomicU64,
     pub(super) in_flight: InFlight,
     pub(super) flood: Mutex<FloodControl>,
-    /// Made at the first query, since only then is the rate known.
-    queries: Mutex<Option<Bucket>>,
+    /// When its allowance of queries will be whole again, in nanoseconds since `epoch`. Unlike a
+    /// `Bucket`, this needs no lock, which a proxy's queries would take on every worker.
+    whole_at: AtomicU64,
+    epoch: Instant,
 }
 
 impl Sources {
     pub(super) fn new() -> Self {
-        Self { hasher: RandomState::new(), shards: std::array::from_fn(|_| Mutex::default()) }
+        let shards = std::array::from_fn(|_| Mutex::default());
+        Self { hasher: RandomState::new(), shards, epoch: Instant::now() }
     }
 
     /// Returns the source for a key. The table tells at most `capacity` apart.
@@ -71,7 +79,7 @@ impl Sources {
         // In a full shard, newcomers share one source, and unproven ones another.
         let id =
             if has_room { hash } else { (index + SHARDS * usize::from(key.is_unproven())) as u64 };
-        shard.sources.entry(id).or_insert_with(|| Source::new(id).into()).clone()
+        shard.sources.entry(id).or_insert_with(|| Source::new(id, self.epoch).into()).clone()
     }
 
     /// To keep each call short, it sweeps one shard, which `turn` chooses.
@@ -84,8 +92,7 @@ impl Shard {
     /// Forgets the sources that have left and whose allowance is whole again.
     fn sweep(&mut self, now: Instant) {
         self.sources.retain(|_, source| {
-            Arc::strong_count(source) > 1
-                || source.queries.lock().is_some_and(|queries| !queries.is_full(now))
+            Arc::strong_count(source) > 1 || source.whole_at.load(Relaxed) > source.nanoseconds(now)
         });
         self.survivors = self.sources.len();
         self.sources.shrink_to(2 * self.survivors + MIN_GROWTH);
@@ -93,26 +100,38 @@ impl Shard {
 }
 
 impl Source {
-    fn new(id: u64) -> Self {
+    fn new(id: u64, epoch: Instant) -> Self {
         Self {
             id,
             connections: AtomicU32::new(0),
             active_connections: AtomicU32::new(0),
+            seats: AtomicU64::new(0),
             in_flight: InFlight::default(),
             flood: Mutex::default(),
-            queries: Mutex::default(),
+            whole_at: AtomicU64::new(0),
+            epoch,
         }
     }
 
-    /// Spends one query of an allowance of `rate` a second, and returns whether there was one.
+    /// Spends one query of an allowance of `rate` a second, and returns whether there was one. Two
+    /// seconds' worth may be spent at once.
     pub(super) fn spend_query(&self, rate: u32, now: Instant) -> bool {
-        let mut queries = self.queries.lock();
-        queries.get_or_insert_with(|| Bucket::for_rate(rate, now)).at_rate(rate).take(now)
+        let now = self.nanoseconds(now);
+        let spend = |whole_at: u64| {
+            let whole_at = whole_at.max(now) + SECOND / u64::from(rate.max(1));
+            (whole_at <= now + 2 * SECOND).then_some(whole_at)
+        };
+        self.whole_at.fetch_update(Relaxed, Relaxed, spend).is_ok()
+    }
+
+    fn nanoseconds(&self, at: Instant) -> u64 {
+        at.saturating_duration_since(self.epoch).as_nanos() as u64
     }
 }
 
 const SHARDS: usize = 64;
 const MIN_GROWTH: usize = 16;
+const SECOND: u64 = 1_000_000_000;
 
 #[cfg(test)]
 mod tests {

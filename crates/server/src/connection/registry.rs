@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use futures_util::task::AtomicWaker;
+use oblique_service::workers::{self, PerWorker};
 use oblique_service::{release_free_memory, resident_memory};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -21,7 +22,9 @@ use tokio::time::Instant;
 use crate::settings::Limits;
 
 pub(crate) struct Registry {
-    entries: Mutex<HashMap<usize, Arc<Entry>>>,
+    entries: PerWorker<Mutex<HashMap<usize, Arc<Entry>>>>,
+    /// How many there are on all workers.
+    open: AtomicUsize,
     max_connections: AtomicUsize,
     /// Zero if there is no limit.
     max_memory: AtomicU64,
@@ -41,6 +44,7 @@ pub(crate) struct Registry {
 /// How the registry sees and reaches one connection.
 #[derive(Default)]
 pub(super) struct Entry {
+    worker: usize,
     last_active: AtomicU64,
     idle_timeout_micros: AtomicU64,
     /// Whether an answer is still to come.
@@ -55,7 +59,8 @@ pub(super) struct Entry {
 impl Registry {
     pub(crate) fn new(limits: &Limits) -> Self {
         let registry = Self {
-            entries: Mutex::default(),
+            entries: PerWorker::default(),
+            open: 0.into(),
             max_connections: 0.into(),
             max_memory: 0.into(),
             memory_percent: 0.into(),
@@ -80,7 +85,7 @@ impl Registry {
 
     /// Returns how many connections are open, and how many may be.
     pub(crate) fn connections(&self) -> (usize, usize) {
-        (self.entries.lock().len(), self.max_connections.load(Relaxed))
+        (self.open.load(Relaxed), self.max_connections.load(Relaxed))
     }
 
     pub(crate) fn max_memory(&self) -> Option<u64> {
@@ -93,7 +98,7 @@ impl Registry {
 
     /// Makes every connection look again at its settings, the deny list and the shutdown.
     pub(crate) fn notify_all(&self) {
-        for entry in self.entries.lock().values() {
+        for entry in self.all() {
             entry.has_new_settings.store(true, Release);
             entry.waker.wake();
         }
@@ -111,23 +116,25 @@ impl Registry {
     /// Returns `None` if there is no room for another connection.
     pub(super) fn add(&self, now: Instant) -> Option<Arc<Entry>> {
         self.note_growth(NEW_CONNECTION_BYTES);
-        let mut entries = self.entries.lock();
-        let percent = self.connections_percent(entries.len());
+        let others = self.open.fetch_add(1, Relaxed);
+        let percent = self.connections_percent(others);
         if percent >= EVICT_FROM_PERCENT {
             self.under_pressure.notify_one();
         }
         let is_out_of_memory = self.memory_percent.load(Relaxed) >= REFUSE_FROM_PERCENT;
-        if percent >= 100 || (is_out_of_memory && entries.len() >= MIN_CONNECTIONS) {
+        if percent >= 100 || (is_out_of_memory && others >= MIN_CONNECTIONS) {
+            self.open.fetch_sub(1, Relaxed);
             return None;
         }
-        let entry = Arc::new(Entry::default());
+        let entry = Arc::new(Entry { worker: workers::current(), ..Entry::default() });
         self.touch(&entry, now);
-        entries.insert(Arc::as_ptr(&entry).addr(), entry.clone());
+        self.entries.local().lock().insert(Arc::as_ptr(&entry).addr(), entry.clone());
         Some(entry)
     }
 
     pub(super) fn remove(&self, entry: &Arc<Entry>) {
-        self.entries.lock().remove(&Arc::as_ptr(entry).addr());
+        self.entries.of(entry.worker).lock().remove(&Arc::as_ptr(entry).addr());
+        self.open.fetch_sub(1, Relaxed);
     }
 
     pub(super) fn touch(&self, entry: &Entry, now: Instant) {
@@ -166,18 +173,12 @@ impl Registry {
     fn release_memory(&self) {
         let is_urgent = self.memory_percent.load(Relaxed) > SHRINK_FROM_PERCENT;
         release_free_memory(is_urgent);
-        let workers = tokio::runtime::Handle::current().metrics().num_workers();
         let mut last_release = self.last_release.lock();
-        if workers == 1 || last_release.elapsed() < RELEASE_PERIOD {
-            return;
-        }
-        *last_release = Instant::now();
-        for _ in 0..workers {
-            tokio::spawn(async move {
-                release_free_memory(is_urgent);
-                // A task cannot be given to a certain worker. This makes another take the next.
-                std::thread::sleep(Duration::from_micros(500));
-            });
+        if workers::count() > 1 && (is_urgent || last_release.elapsed() >= RELEASE_PERIOD) {
+            *last_release = Instant::now();
+            for worker in 0..workers::count() {
+                workers::on(worker, || tokio::spawn(async move { release_free_memory(is_urgent) }));
+            }
         }
     }
 
@@ -191,17 +192,15 @@ impl Registry {
     }
 
     fn evict(&self, now: Instant) {
-        let entries = self.entries.lock();
         let memory_percent = self.memory_percent.load(Relaxed);
-        let percent = memory_percent.max(self.connections_percent(entries.len()));
+        let percent = memory_percent.max(self.connections_percent(self.open.load(Relaxed)));
         let cut = 4 * percent.saturating_sub(SHRINK_FROM_PERCENT);
         self.timeout_percent.store(100 - cut.min(90), Relaxed);
         if cut == 0 {
             return;
         }
 
-        let staying: Vec<_> =
-            entries.values().filter(|entry| !entry.is_evicted.load(Relaxed)).collect();
+        let staying: Vec<_> = self.all().filter(|entry| !entry.is_evicted.load(Relaxed)).collect();
         let room = self.max_connections.load(Relaxed) * EVICT_FROM_PERCENT as usize / 100;
         let over_connections = staying.len().saturating_sub(room);
         // Freed memory is slow to show, so that limit takes a few connections at a time.
@@ -230,6 +229,11 @@ impl Registry {
                 entry.evict();
             }
         }
+    }
+
+    /// It copies one worker's entries at a time, so that no worker waits long for its lock.
+    fn all(&self) -> impl Iterator<Item = Arc<Entry>> {
+        self.entries.iter().flat_map(|own| own.lock().values().cloned().collect::<Vec<_>>())
     }
 
     fn connections_percent(&self, open: usize) -> u64 {

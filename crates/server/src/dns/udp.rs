@@ -7,7 +7,8 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use oblique_service::platform;
+use oblique_service::sockets::Group;
+use oblique_service::{platform, workers};
 use oblique_wire::{Answer, Header, Query, Question, Rcode, Rejection, ReplyStyle, UDP_PAYLOAD};
 use quinn::udp::{RecvMeta, Transmit, UdpSocketState};
 use tokio::io::Interest;
@@ -22,27 +23,31 @@ use crate::metrics::Transport;
 use crate::settings::Limits;
 
 pub(crate) fn serve(
-    socket: std::net::UdpSocket,
-    frontend: Arc<Frontend>,
-    service: Arc<dyn DnsService>,
+    Group { address, sockets }: Group,
+    frontend: &Arc<Frontend>,
+    service: &Arc<dyn DnsService>,
 ) -> io::Result<()> {
-    let socket = UdpSocket::from_std(socket)?;
-    let listener = Arc::new(Listener {
-        is_wildcard: socket.local_addr()?.ip().is_unspecified(),
-        state: UdpSocketState::new((&socket).into())?,
-        socket,
-        frontend,
-        service,
-    });
-    let workers = tokio::runtime::Handle::current().metrics().num_workers();
-    for _ in 0..workers.min(MAX_READERS) {
-        listener.frontend.shared.shutdown.spawn_listener(listener.clone().run());
+    let count = sockets.len();
+    for (worker, socket) in sockets.into_iter().enumerate() {
+        let socket = workers::on(worker, || UdpSocket::from_std(socket.into()))?;
+        let listener = Arc::new(Listener {
+            is_wildcard: address.ip().is_unspecified(),
+            state: UdpSocketState::new((&socket).into())?,
+            socket,
+            sockets: count,
+            frontend: frontend.clone(),
+            service: service.clone(),
+        });
+        workers::on(worker, || frontend.shared.shutdown.spawn_listener(listener.run()));
     }
     Ok(())
 }
 
+/// One socket, which one worker reads.
 struct Listener {
     socket: UdpSocket,
+    /// How many its address has.
+    sockets: usize,
     state: UdpSocketState,
     is_wildcard: bool,
     frontend: Arc<Frontend>,
@@ -94,14 +99,11 @@ impl Listener {
                     false => (None, message),
                 };
                 let (address, start) = (client.unwrap_or(peer), replies.bytes.len());
-                self.take_query(
-                    message,
-                    address,
-                    sender,
-                    &settings.limits,
-                    now,
-                    &mut replies.bytes,
-                );
+                // A lookup stays on the worker in whose name its query was taken.
+                workers::on(workers::deal(self.sockets, rand::random), || {
+                    let out = &mut replies.bytes;
+                    self.take_query(message, address, sender, &settings.limits, now, out);
+                });
                 if replies.bytes.len() > start {
                     replies.list.push((start..replies.bytes.len(), *sender));
                 }
@@ -235,8 +237,6 @@ const BATCH: usize = 32;
 const MAX_TURN: Duration = Duration::from_millis(2);
 /// The kernel may join one sender's datagrams up to this size. Untouched pages cost nothing.
 const SLOT: usize = 64 * 1024;
-/// More readers would only queue for the socket's lock.
-const MAX_READERS: usize = 8;
 
 #[cfg(test)]
 mod tests {

@@ -1,6 +1,7 @@
 //! The methods of [`Server`](crate::Server) that start listeners.
 
 mod quic;
+mod quic_ids;
 mod quic_router;
 mod tcp;
 

@@ -1,14 +1,17 @@
 //! Takes QUIC connections, and hands each to DoQ or HTTP/3.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use oblique_service::sockets::{self, Type};
+use oblique_service::workers;
 use oblique_tls::TlsServer;
 use oblique_tls::quic::{HandshakeData, QuicAcceptor};
 use quinn::{
-    Connection, ConnectionError, Endpoint, Incoming, ServerConfig, TokioRuntime, TransportConfig,
+    AsyncUdpSocket, Connection, ConnectionError, Endpoint, EndpointConfig, Incoming, ServerConfig,
+    TokioRuntime, TransportConfig,
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -57,34 +60,24 @@ impl Server {
         let frontend = self.add_frontend(listener, transport);
         let crypto = QuicAcceptor::new(tls.acceptor(&[protocol]))?;
         let mut config = ServerConfig::with_crypto(Arc::new(crypto));
-        config.max_incoming(MAX_INCOMING).incoming_buffer_size(INCOMING_BUFFER);
+        let max_incoming = (MAX_INCOMING / workers::count()).max(MIN_INCOMING);
+        config.max_incoming(max_incoming).incoming_buffer_size(INCOMING_BUFFER);
 
         let mut bound = Vec::new();
-        for socket in sockets::listen(&listener.listen, Type::DGRAM)? {
-            let socket = self.quic_router().add(socket.into())?;
-            let endpoint = Endpoint::new_with_abstract_socket(
-                self.quic_router().endpoint_config(),
-                Some(config.clone()),
-                socket.clone(),
-                Arc::new(TokioRuntime),
-            )?;
-            let address = endpoint.local_addr()?;
-            self.note_listening(transport, address);
-            bound.push(address);
+        for group in sockets::listen(&listener.listen, Type::DGRAM)? {
+            let port = self.quic_router().add(group)?;
+            self.note_listening(transport, port.address);
+            bound.push(port.address);
 
-            let admission = Admission::new(frontend.clone(), config.clone());
-            let serve = serve.clone();
-            let (opened, begun) = (self.shutdown().opened(), self.shutdown().begun());
-            let closing = endpoint.clone();
-            // It goes on after an upgrade, for the clients that are answering its Retry.
+            let unproven = Arc::new(Semaphore::new(MAX_UNPROVEN));
+            for worker in 0..workers::count() {
+                let admission = Admission::new(frontend.clone(), config.clone(), unproven.clone());
+                workers::on(worker, || admission.start(port.share_of(worker), serve.clone()))?;
+            }
+            let opened = self.shutdown().opened();
             tokio::spawn(async move {
                 opened.await;
-                socket.set_reading(true);
-                admission.accept_forever(&endpoint, serve).await;
-            });
-            self.shutdown().spawn(async move {
-                begun.await;
-                closing.wait_idle().await;
+                port.set_reading(true);
             });
         }
         Ok(bound)
@@ -97,6 +90,7 @@ struct Admission {
     /// The settings from which `config` was made.
     settings: Arc<Settings>,
     config: Arc<ServerConfig>,
+    /// All workers share it.
     unproven: Arc<Semaphore>,
 }
 
@@ -109,10 +103,30 @@ struct Admitted {
 }
 
 impl Admission {
-    fn new(frontend: Arc<Frontend>, config: ServerConfig) -> Self {
+    fn new(frontend: Arc<Frontend>, config: ServerConfig, unproven: Arc<Semaphore>) -> Self {
         let settings = frontend.settings.load_full();
         let config = with_transport(config, frontend.transport, &settings);
-        Self { frontend, settings, config, unproven: Arc::new(Semaphore::new(MAX_UNPROVEN)) }
+        Self { frontend, settings, config, unproven }
+    }
+
+    /// Starts the calling worker's endpoint.
+    fn start<F: Future + Send + 'static>(
+        self,
+        (config, socket): (EndpointConfig, Arc<dyn AsyncUdpSocket>),
+        serve: impl Fn(Connection, Session) -> F + Clone + Send + 'static,
+    ) -> io::Result<()> {
+        let server = Some(ServerConfig::clone(&self.config));
+        let endpoint =
+            Endpoint::new_with_abstract_socket(config, server, socket, Arc::new(TokioRuntime))?;
+        let shutdown = &self.frontend.shared.shutdown;
+        let (begun, closing) = (shutdown.begun(), endpoint.clone());
+        shutdown.spawn(async move {
+            begun.await;
+            closing.wait_idle().await;
+        });
+        // It goes on after an upgrade, for the clients that are answering its Retry.
+        tokio::spawn(async move { self.accept_forever(&endpoint, serve).await });
+        Ok(())
     }
 
     async fn accept_forever<F: Future + Send + 'static>(
@@ -162,7 +176,9 @@ impl Admission {
         } else {
             // When handshakes have to wait, a Retry tells the sources apart.
             let permit = self.unproven.clone().try_acquire_owned().ok();
-            if permit.is_none() || clients.scheduler.waiting_handshakes() >= MAX_WAITING_UNPROVEN {
+            if permit.is_none()
+                || clients.schedulers.local().waiting_handshakes() >= MAX_WAITING_UNPROVEN
+            {
                 let _ = incoming.retry();
                 return None;
             }
@@ -172,7 +188,7 @@ impl Admission {
         if client.has_too_many_handshakes() {
             return None;
         }
-        let session = Session::new(self.frontend.clone(), client)?;
+        let session = Session::new(self.frontend.clone(), client, None)?;
         Some((Admitted { incoming, config: self.config.clone(), unproven }, session))
     }
 }
@@ -232,7 +248,9 @@ fn with_transport(
     config.into()
 }
 
+/// The workers divide the first, and each gets at least the second.
 const MAX_INCOMING: usize = 4096;
+const MIN_INCOMING: usize = 512;
 const INCOMING_BUFFER: u64 = 16 * 1024;
 /// Past either of these, a client must first show that it is at its address.
 const MAX_UNPROVEN: usize = 256;

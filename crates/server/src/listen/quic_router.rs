@@ -1,10 +1,14 @@
-//! Brings each QUIC packet to the process that has its connection.
+//! Brings each QUIC packet to the process and the worker that have its connection.
 //!
-//! During an upgrade, two processes have connections on one UDP socket. Only the new one reads it.
-//! It knows the old one's packets by their connection IDs, and relays them over a Unix socket. Both
-//! send directly.
+//! Each worker has an endpoint for each address, and the kernel usually gives a packet to the right
+//! one's socket. After a client's address has changed, or where there are fewer sockets than
+//! workers, the reader passes it to the worker that its connection ID names.
+//!
+//! During an upgrade, two processes have connections on the same sockets. Only the new one reads
+//! them. It relays the old one's packets over a Unix socket. Both send directly.
 
 use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IoSliceMut};
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::os::unix::net::UnixDatagram;
@@ -12,32 +16,31 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use arc_swap::ArcSwapOption;
 use futures_util::task::AtomicWaker;
+use oblique_service::sockets::Group;
+use oblique_service::workers::{self, PerWorker};
 use parking_lot::Mutex;
 use quinn::udp::{RecvMeta, Transmit};
-use quinn::{
-    AsyncUdpSocket, ConnectionId, ConnectionIdGenerator, EndpointConfig, Runtime, TokioRuntime,
-    UdpPoller,
-};
-use quinn_proto::HashedConnectionIdGenerator;
+use quinn::{AsyncUdpSocket, EndpointConfig, Runtime, TokioRuntime, UdpPoller};
 use serde::{Deserialize, Serialize};
+
+use super::quic_ids::Ids;
 
 /// All of a server's QUIC sockets.
 pub struct QuicRouter {
-    id_key: u64,
-    sockets: Mutex<Vec<Arc<RoutedSocket>>>,
+    ids: Ids,
+    ports: Mutex<Vec<Arc<Port>>>,
     predecessor: Arc<ArcSwapOption<Predecessor>>,
     has_successor: AtomicBool,
 }
 
 impl QuicRouter {
-    /// Returns the key by which this process's connection IDs can be told from others. It guards
-    /// nothing, and only serves to route.
+    /// Returns the key by which this process's connection IDs can be told from others.
     pub fn id_key(&self) -> u64 {
-        self.id_key
+        self.ids.key
     }
 
     /// Sends the packets whose connection IDs were made with `id_key` to `relay`, until
@@ -48,9 +51,8 @@ impl QuicRouter {
         id_key: u64,
         predecessor_gone: impl Future<Output = ()> + Send + 'static,
     ) {
-        let ids = HashedConnectionIdGenerator::from_key(id_key);
         let predecessor = self.predecessor.clone();
-        predecessor.store(Some(Arc::new(Predecessor { relay, ids })));
+        predecessor.store(Some(Arc::new(Predecessor { relay, ids: Ids { key: id_key } })));
         tokio::spawn(async move {
             predecessor_gone.await;
             predecessor.store(None);
@@ -61,21 +63,21 @@ impl QuicRouter {
     /// that it sends to `relay`.
     pub fn yield_to_successor(&self, relay: UnixDatagram, unread: &[SocketAddr]) -> io::Result<()> {
         self.has_successor.store(true, SeqCst);
-        let mut sockets = self.sockets.lock().clone();
+        let mut ports = self.ports.lock().clone();
         // `[::]` takes IPv4 only if no other socket does.
-        sockets.sort_by_key(|socket| socket.address.is_ipv6());
-        for socket in &sockets {
-            socket.set_reading(unread.contains(&socket.address));
+        ports.sort_by_key(|port| port.address.is_ipv6());
+        for port in &ports {
+            port.set_reading(unread.contains(&port.address));
         }
         relay.set_nonblocking(true)?;
         let relay = tokio::net::UnixDatagram::from_std(relay)?;
         tokio::spawn(async move {
-            let mut buffer = vec![0; MAX_RELAYED_BYTES];
+            let mut buffer = vec![0; MAX_PACKET_BYTES];
             while let Ok(length) = relay.recv(&mut buffer).await {
                 if let Ok(relayed) = postcard::from_bytes::<Relayed<'_>>(&buffer[..length])
-                    && let Some(socket) = sockets.iter().find(|socket| socket.covers(relayed.to))
+                    && let Some(port) = ports.iter().find(|port| port.covers(relayed.to))
                 {
-                    socket.deliver(&relayed);
+                    port.deliver(&relayed);
                 }
             }
         });
@@ -83,51 +85,73 @@ impl QuicRouter {
     }
 
     pub(crate) fn new() -> Self {
-        let (sockets, predecessor, has_successor) = Default::default();
-        Self { id_key: rand::random(), sockets, predecessor, has_successor }
+        let (ports, predecessor, has_successor) = Default::default();
+        Self { ids: Ids { key: rand::random() }, ports, predecessor, has_successor }
     }
 
     pub(super) fn has_successor(&self) -> bool {
         self.has_successor.load(SeqCst)
     }
 
-    pub(super) fn endpoint_config(&self) -> EndpointConfig {
-        let id_key = self.id_key;
-        let mut config = EndpointConfig::default();
-        config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)));
-        config
-    }
-
-    /// The socket is not read until [`RoutedSocket::set_reading`] says so.
-    pub(super) fn add(&self, socket: std::net::UdpSocket) -> io::Result<Arc<RoutedSocket>> {
-        let socket = Arc::new(RoutedSocket {
-            address: socket.local_addr()?,
-            inner: TokioRuntime.wrap_udp_socket(socket)?,
+    /// The sockets are not read until [`Port::set_reading`] says so.
+    pub(super) fn add(&self, Group { address, sockets }: Group) -> io::Result<Arc<Port>> {
+        let sockets = sockets.into_iter().enumerate().map(|(worker, socket)| {
+            workers::on(worker, || TokioRuntime.wrap_udp_socket(socket.into()))
+        });
+        let port = Arc::new(Port {
+            address,
+            sockets: sockets.collect::<io::Result<_>>()?,
+            inboxes: PerWorker::default(),
             is_reading: AtomicBool::new(false),
-            relayed: Mutex::default(),
-            waker: AtomicWaker::new(),
+            ids: self.ids,
+            newcomers: RandomState::new(),
             predecessor: self.predecessor.clone(),
         });
-        self.sockets.lock().push(socket.clone());
-        Ok(socket)
+        self.ports.lock().push(port.clone());
+        Ok(port)
     }
 }
 
-/// A UDP socket as one process's endpoint sees it.
-pub(super) struct RoutedSocket {
-    inner: Arc<dyn AsyncUdpSocket>,
-    address: SocketAddr,
+/// One address, on all workers.
+pub(super) struct Port {
+    pub(super) address: SocketAddr,
+    /// They are dealt to the workers in turn.
+    sockets: Vec<Arc<dyn AsyncUdpSocket>>,
+    inboxes: PerWorker<Inbox>,
     is_reading: AtomicBool,
-    /// What a successor has passed back.
-    relayed: Mutex<VecDeque<(RecvMeta, Vec<u8>)>>,
-    waker: AtomicWaker,
+    ids: Ids,
+    /// Gives all the first packets of one handshake the same worker.
+    newcomers: RandomState,
     predecessor: Arc<ArcSwapOption<Predecessor>>,
 }
 
-impl RoutedSocket {
+/// The packets that another worker or a successor has read for one worker.
+#[derive(Default)]
+struct Inbox {
+    packets: Mutex<VecDeque<(RecvMeta, Vec<u8>)>>,
+    waker: AtomicWaker,
+}
+
+impl Port {
     pub(super) fn set_reading(&self, is_reading: bool) {
         self.is_reading.store(is_reading, SeqCst);
-        self.waker.wake();
+        self.inboxes.iter().for_each(|inbox| inbox.waker.wake());
+    }
+
+    /// Returns what that worker's endpoint is made from.
+    pub(super) fn share_of(
+        self: &Arc<Self>,
+        worker: usize,
+    ) -> (EndpointConfig, Arc<dyn AsyncUdpSocket>) {
+        let (mut config, ids) = (EndpointConfig::default(), self.ids);
+        config.cid_generator(move || ids.generator(worker));
+        let socket = RoutedSocket {
+            worker,
+            own: self.sockets.iter().skip(worker).step_by(workers::count()).cloned().collect(),
+            sender: self.sockets[worker % self.sockets.len()].clone(),
+            port: self.clone(),
+        };
+        (config, Arc::new(socket))
     }
 
     fn covers(&self, to: SocketAddr) -> bool {
@@ -147,14 +171,57 @@ impl RoutedSocket {
             ip @ IpAddr::V4(_) => SocketAddr::new(ip, relayed.from.port()),
         };
         let dst_ip = Some(relayed.to.ip()).filter(|ip| !ip.is_unspecified()).map(as_seen_here);
-        let len = relayed.packet.len();
-        let mut queue = self.relayed.lock();
-        if queue.len() < MAX_RELAYED_WAITING {
-            let meta = RecvMeta { addr, len, stride: len, ecn: None, dst_ip };
-            queue.push_back((meta, relayed.packet.to_vec()));
-        }
-        self.waker.wake();
+        let meta = RecvMeta { addr, dst_ip, ..RecvMeta::default() };
+        self.pass_to(self.ids.worker_of(relayed.packet).unwrap_or(0), relayed.packet, &meta);
     }
+
+    /// A packet that finds no room is lost, as on a network, and QUIC sends it again.
+    fn pass_to(&self, worker: usize, packet: &[u8], meta: &RecvMeta) {
+        let inbox = self.inboxes.of(worker);
+        let copy = packet[..packet.len().min(MAX_PACKET_BYTES)].to_vec();
+        let mut packets = inbox.packets.lock();
+        if packets.len() < MAX_WAITING {
+            packets.push_back((*meta, copy));
+        }
+        drop(packets);
+        inbox.waker.wake();
+    }
+
+    /// Passes on the datagrams that are not for `reader`, and closes the gaps. The kernel may have
+    /// joined several, which come from one address but need not be of one connection.
+    fn sort(&self, reader: usize, buffer: &mut [u8], meta: &mut RecvMeta) {
+        let predecessor = self.predecessor.load();
+        let deal = || workers::deal(self.sockets.len(), || self.newcomers.hash_one(meta.addr));
+        let mut kept = 0;
+        for start in (0..meta.len).step_by(meta.stride.max(1)) {
+            let range = start..meta.len.min(start + meta.stride);
+            let packet = &buffer[range.clone()];
+            if let Some(predecessor) = &*predecessor
+                && predecessor.ids.worker_of(packet).is_some()
+            {
+                predecessor.relay(packet, meta, self.address);
+                continue;
+            }
+            match self.ids.worker_of(packet).unwrap_or_else(deal) {
+                worker if worker != reader => self.pass_to(worker, packet, meta),
+                _ if kept == start => kept += range.len(),
+                _ => {
+                    buffer.copy_within(range.clone(), kept);
+                    kept += range.len();
+                }
+            }
+        }
+        meta.len = kept;
+    }
+}
+
+/// An address as one worker's endpoint sees it.
+struct RoutedSocket {
+    port: Arc<Port>,
+    worker: usize,
+    /// The sockets that this worker reads: usually one, but an inherited set may be of any size.
+    own: Vec<Arc<dyn AsyncUdpSocket>>,
+    sender: Arc<dyn AsyncUdpSocket>,
 }
 
 impl AsyncUdpSocket for RoutedSocket {
@@ -164,84 +231,83 @@ impl AsyncUdpSocket for RoutedSocket {
         buffers: &mut [IoSliceMut<'_>],
         metas: &mut [RecvMeta],
     ) -> Poll<io::Result<usize>> {
-        self.waker.register(cx.waker());
-        if let Some((meta, packet)) = self.relayed.lock().pop_front() {
-            let len = packet.len().min(buffers[0].len());
-            buffers[0][..len].copy_from_slice(&packet[..len]);
-            metas[0] = RecvMeta { len, ..meta };
-            return Poll::Ready(Ok(1));
+        let inbox = self.port.inboxes.of(self.worker);
+        inbox.waker.register(cx.waker());
+        let sockets = if self.port.is_reading.load(SeqCst) { &self.own[..] } else { &[] };
+        // The inbox and each socket get a share of the buffers, so that a busy one starves no other.
+        let room = buffers.len();
+        let mut count = 0;
+        while count < room.div_ceil(sockets.len() + 1) {
+            let Some((meta, packet)) = inbox.packets.lock().pop_front() else { break };
+            let len = packet.len().min(buffers[count].len());
+            buffers[count][..len].copy_from_slice(&packet[..len]);
+            metas[count] = RecvMeta { len, stride: len, ..meta };
+            count += 1;
         }
-        if !self.is_reading.load(SeqCst) {
-            return Poll::Pending;
-        }
-        let count = ready!(self.inner.poll_recv(cx, buffers, metas))?;
-        if let Some(predecessor) = &*self.predecessor.load() {
-            for (buffer, meta) in buffers.iter_mut().zip(metas).take(count) {
-                predecessor.take_its_own(buffer, meta, self.address);
+        for (index, socket) in sockets.iter().enumerate() {
+            let share = count..count + (room - count).div_ceil(sockets.len() - index);
+            if share.is_empty() {
+                break;
+            }
+            let (buffers, metas) = (&mut buffers[share.clone()], &mut metas[share]);
+            match socket.poll_recv(cx, buffers, metas) {
+                Poll::Ready(Ok(read)) => {
+                    for (buffer, meta) in buffers.iter_mut().zip(metas).take(read) {
+                        self.port.sort(self.worker, buffer, meta);
+                    }
+                    count += read;
+                }
+                Poll::Ready(Err(error)) if count == 0 => return Poll::Ready(Err(error)),
+                Poll::Ready(Err(_)) | Poll::Pending => {}
             }
         }
-        Poll::Ready(Ok(count))
+        if count == 0 { Poll::Pending } else { Poll::Ready(Ok(count)) }
     }
 
     fn create_io_poller(self: Arc<Self>) -> Pin<Box<dyn UdpPoller>> {
-        self.inner.clone().create_io_poller()
+        self.sender.clone().create_io_poller()
     }
 
     fn try_send(&self, transmit: &Transmit<'_>) -> io::Result<()> {
-        self.inner.try_send(transmit)
+        self.sender.try_send(transmit)
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
-        Ok(self.address)
+        Ok(self.port.address)
     }
 
     fn max_transmit_segments(&self) -> usize {
-        self.inner.max_transmit_segments()
+        self.sender.max_transmit_segments()
     }
 
     fn max_receive_segments(&self) -> usize {
-        self.inner.max_receive_segments()
+        self.sender.max_receive_segments()
     }
 
     fn may_fragment(&self) -> bool {
-        self.inner.may_fragment()
+        self.sender.may_fragment()
     }
 }
 
 impl std::fmt::Debug for RoutedSocket {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.inner.fmt(f)
+        self.sender.fmt(f)
     }
 }
 
 struct Predecessor {
     relay: UnixDatagram,
-    ids: HashedConnectionIdGenerator,
+    ids: Ids,
 }
 
 impl Predecessor {
-    /// Relays its datagrams, and closes the gaps. The kernel may have joined several, which come
-    /// from one address but need not be of one connection.
-    fn take_its_own(&self, buffer: &mut [u8], meta: &mut RecvMeta, socket: SocketAddr) {
-        let mut kept = 0;
-        for start in (0..meta.len).step_by(meta.stride.max(1)) {
-            let range = start..meta.len.min(start + meta.stride);
-            let packet = &buffer[range.clone()];
-            if connection_id(packet).is_some_and(|id| self.ids.validate(&id).is_ok()) {
-                let to = SocketAddr::new(meta.dst_ip.unwrap_or(socket.ip()), socket.port());
-                let scope = if let SocketAddr::V6(from) = meta.addr { from.scope_id() } else { 0 };
-                // A packet that finds no room is lost, as on a network, and QUIC sends it again.
-                if let Ok(bytes) =
-                    postcard::to_stdvec(&Relayed { from: meta.addr, scope, to, packet })
-                {
-                    let _ = self.relay.send(&bytes);
-                }
-            } else {
-                buffer.copy_within(range.clone(), kept);
-                kept += range.len();
-            }
+    /// A packet that finds no room is lost here too.
+    fn relay(&self, packet: &[u8], meta: &RecvMeta, port: SocketAddr) {
+        let to = SocketAddr::new(meta.dst_ip.unwrap_or(port.ip()), port.port());
+        let scope = if let SocketAddr::V6(from) = meta.addr { from.scope_id() } else { 0 };
+        if let Ok(bytes) = postcard::to_stdvec(&Relayed { from: meta.addr, scope, to, packet }) {
+            let _ = self.relay.send(&bytes);
         }
-        meta.len = kept;
     }
 }
 
@@ -255,49 +321,43 @@ struct Relayed<'a> {
     packet: &'a [u8],
 }
 
-/// Returns the destination connection ID, if it has the length of ours (RFC 8999, section 5).
-fn connection_id(packet: &[u8]) -> Option<ConnectionId> {
-    let id = match packet {
-        [0..0x80, id @ ..] | [_, _, _, _, _, ID_LENGTH, id @ ..] => id,
-        _ => return None,
-    };
-    id.get(..ID_LENGTH.into()).map(ConnectionId::new)
-}
-
-const ID_LENGTH: u8 = 8;
-const MAX_RELAYED_BYTES: usize = 4096;
-const MAX_RELAYED_WAITING: usize = 1024;
+const MAX_PACKET_BYTES: usize = 4096;
+const MAX_WAITING: usize = 1024;
 
 #[cfg(test)]
 mod tests {
+    use oblique_service::sockets::{self, Type};
+    use quinn::ConnectionId;
+
     use super::*;
 
     #[tokio::test]
     async fn joined_datagrams_are_parted_by_connection_and_only_1024_wait() {
-        let (old, mut new_ids) = (QuicRouter::new(), HashedConnectionIdGenerator::new());
-        let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
-        let socket = old.add(socket).unwrap();
+        let (old, new) = (QuicRouter::new(), QuicRouter::new());
+        let group = sockets::listen(&["127.0.0.1:0".parse().unwrap()], Type::DGRAM);
+        let port = new.add(group.unwrap().remove(0)).unwrap();
         let (near, far) = UnixDatagram::pair().unwrap();
-        let mut predecessor =
-            Predecessor { relay: near, ids: HashedConnectionIdGenerator::from_key(old.id_key()) };
+        new.relay_to_predecessor(near, old.id_key(), std::future::pending());
+        let (mut old_ids, mut new_ids) = (old.ids.generator(1023), new.ids.generator(0));
         let short = |id: ConnectionId| [&[0x40][..], &id, &[7; 11]].concat();
         let long = |id: ConnectionId| [&[0xc0, 0, 0, 0, 1, 8][..], &id, &[7; 6]].concat();
-        let theirs = [short(predecessor.ids.generate_cid()), long(predecessor.ids.generate_cid())];
+        let theirs = [short(old_ids.generate_cid()), long(old_ids.generate_cid())];
         let ours = [long(new_ids.generate_cid()), vec![0x40, 1]];
         let mut joined = [&theirs[0][..], &ours[0], &theirs[1], &ours[1]].concat();
         let addr = "[::ffff:127.0.0.9]:5".parse().unwrap();
         let mut meta = RecvMeta { addr, len: joined.len(), stride: 20, ..RecvMeta::default() };
 
-        predecessor.take_its_own(&mut joined, &mut meta, socket.address);
+        port.sort(0, &mut joined, &mut meta);
         assert_eq!(joined[..meta.len], ours.concat());
         for packet in theirs {
+            assert_eq!(old.ids.worker_of(&packet), Some(1023));
             let mut buffer = [0; 100];
             far.recv(&mut buffer).unwrap();
             let relayed: Relayed<'_> = postcard::from_bytes(&buffer).unwrap();
-            assert!(relayed.packet == packet && socket.covers(relayed.to));
-            (0..600).for_each(|_| socket.deliver(&relayed));
+            assert!(relayed.packet == packet && port.covers(relayed.to));
+            (0..600).for_each(|_| port.deliver(&relayed));
         }
-        let queue = socket.relayed.lock();
+        let queue = port.inboxes.of(0).packets.lock();
         assert_eq!((queue.len(), queue[0].0.addr), (1024, "127.0.0.9:5".parse().unwrap()));
     }
 }

@@ -1,19 +1,19 @@
 //! Takes TCP connections, and hands each to its protocol.
 
 use std::io::ErrorKind;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryFutureExt;
-use oblique_service::sockets::{self, Type};
-use oblique_service::{Throttle, platform};
+use oblique_service::sockets::{self, Group, Type};
+use oblique_service::{Throttle, platform, workers};
 use oblique_tls::{ACME_PROTOCOL, Acceptor, TlsServer, TlsStream};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
-use crate::clients::proxy_header;
+use crate::clients::{Client, Seat, proxy_header};
 use crate::connection::{Frontend, Session};
 use crate::dns::{DnsService, stream, udp};
 use crate::http::{HttpService, http1, http2, streamed};
@@ -40,9 +40,9 @@ impl Server {
             }
         })?;
         let frontend = self.add_frontend(listener, Transport::Udp);
-        for (socket, address) in sockets::listen(&bound, Type::DGRAM)?.into_iter().zip(&bound) {
-            self.note_listening(Transport::Udp, *address);
-            udp::serve(socket.into(), frontend.clone(), service.clone())?;
+        for group in sockets::listen(&bound, Type::DGRAM)? {
+            self.note_listening(Transport::Udp, group.address);
+            udp::serve(group, &frontend, &service)?;
         }
         Ok(bound)
     }
@@ -128,21 +128,26 @@ impl Server {
     ) -> Result<Vec<SocketAddr>, ServerError> {
         let frontend = self.add_frontend(listener, transport);
         let mut bound = Vec::new();
-        for socket in sockets::listen(&listener.listen, Type::STREAM)? {
-            // The socket poses as a stream, which serves only to wait on it. A `TcpListener` would
-            // register each connection with the runtime, even one that is refused at once.
-            let socket = TcpStream::from_std(socket.into())?;
-            let address = socket.local_addr()?;
+        for Group { address, sockets } in sockets::listen(&listener.listen, Type::STREAM)? {
             self.note_listening(transport, address);
             bound.push(address);
-            self.shutdown().spawn_listener(accept_forever(socket, frontend.clone(), serve.clone()));
+            let count = sockets.len();
+            for (worker, socket) in sockets.into_iter().enumerate() {
+                // The socket poses as a stream, which serves only to wait on it. A `TcpListener`
+                // would register each connection with the runtime, even one that is refused at once.
+                let socket = workers::on(worker, || TcpStream::from_std(socket.into()))?;
+                let accepting = accept_forever(socket, count, frontend.clone(), serve.clone());
+                workers::on(worker, || self.shutdown().spawn_listener(accepting));
+            }
         }
         Ok(bound)
     }
 }
 
+/// `listener` is one of so many `sockets` at its address.
 async fn accept_forever<F: Future<Output = Option<()>> + Send + 'static>(
     listener: TcpStream,
+    sockets: usize,
     frontend: Arc<Frontend>,
     serve: impl Fn(TcpStream, Session) -> F,
 ) {
@@ -153,11 +158,16 @@ async fn accept_forever<F: Future<Output = Option<()>> + Send + 'static>(
         for _ in 0..ACCEPTS_PER_TURN {
             match listener.try_io(Interest::READABLE, || platform::accept(listener.as_fd())) {
                 Ok((socket, peer)) => {
-                    if let Some(session) = open_session(&frontend, peer.ip().to_canonical())
-                        && let Ok(tcp) = TcpStream::from_std(socket.into())
-                    {
-                        frontend.shared.shutdown.spawn(serve(tcp, session));
-                    }
+                    let limits = &frontend.settings.load().limits;
+                    let client = frontend.shared.clients.identify(peer.ip().to_canonical(), limits);
+                    let seat = client.take_seat(workers::deal(sockets, rand::random));
+                    workers::on(seat.worker, || {
+                        if let Some(session) = open_session(&frontend, client, seat)
+                            && let Ok(tcp) = TcpStream::from_std(socket.into())
+                        {
+                            frontend.shared.shutdown.spawn(serve(tcp, session));
+                        }
+                    });
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
@@ -174,16 +184,15 @@ async fn accept_forever<F: Future<Output = Option<()>> + Send + 'static>(
 }
 
 /// Returns `None` for a connection that is refused before anything is spent on it.
-fn open_session(frontend: &Arc<Frontend>, peer: IpAddr) -> Option<Session> {
+fn open_session(frontend: &Arc<Frontend>, client: Client, seat: Seat) -> Option<Session> {
     let settings = frontend.settings.load();
-    let clients = &frontend.shared.clients;
-    let client = clients.identify(peer, &settings.limits);
+    let (clients, peer) = (&frontend.shared.clients, client.address());
     let may_refuse =
         !frontend.transport.is_internal() && !settings.listener.proxy_protocol.contain(peer);
     if may_refuse && (clients.denies(peer) || client.has_too_many_handshakes()) {
         return None;
     }
-    Session::new(frontend.clone(), client)
+    Session::new(frontend.clone(), client, Some(seat))
 }
 
 /// Learns who the client is, and returns `None` unless it may stay.

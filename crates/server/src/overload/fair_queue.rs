@@ -11,8 +11,13 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct FlowId {
     pub(crate) source: u64,
-    /// On a proxy, each target has its own number. Elsewhere this is zero.
+    /// Each has a line of its own within the source. On a proxy, each target has a number.
     pub(crate) destination: u64,
+}
+
+impl FlowId {
+    /// One source may have lines for this many at once.
+    pub(crate) const MAX_DESTINATIONS: usize = 64;
 }
 
 /// Times are durations on any clock that the caller keeps.
@@ -81,7 +86,7 @@ impl<T> FairQueue<T> {
         let Some(flows) = self.sources.get(&id.source) else { return false };
         match flows.iter().find(|flow| flow.destination == id.destination) {
             Some(flow) => flow.waiters.len() >= level(flow.limit),
-            None => flows.len() >= MAX_FLOWS_PER_SOURCE,
+            None => flows.len() >= FlowId::MAX_DESTINATIONS,
         }
     }
 
@@ -172,7 +177,6 @@ impl<T> Flow<T> {
 }
 
 const MAX_WAITING: usize = 65_536;
-const MAX_FLOWS_PER_SOURCE: usize = 64;
 const MIN_FLOW_LENGTH: usize = 4;
 const MAX_FLOW_LENGTH: usize = 8192;
 

@@ -16,7 +16,7 @@ pub struct InFlight(AtomicUsize);
 pub struct Permit<'a> {
     total: &'a InFlight,
     own: &'a InFlight,
-    group: Option<&'a InFlight>,
+    groups: [Option<&'a InFlight>; 2],
 }
 
 impl InFlight {
@@ -25,20 +25,21 @@ impl InFlight {
     /// A user may hold at most four times as many slots as are free. So a lone user gets four
     /// fifths of them, heavy users end up level, and a light one always finds a free slot.
     pub fn acquire<'a>(&'a self, own: &'a Self, capacity: usize) -> Result<Permit<'a>, Overloaded> {
-        self.acquire_in(None, own, capacity)
+        self.acquire_in([None; 2], own, capacity)
     }
 
-    /// Does the same for a user that may be one of a `group`, which is bounded as one user is.
+    /// Does the same for a user that may be in `groups`, each of which is bounded as one user is.
     pub(crate) fn acquire_in<'a>(
         &'a self,
-        group: Option<&'a Self>,
+        groups: [Option<&'a Self>; 2],
         own: &'a Self,
         capacity: usize,
     ) -> Result<Permit<'a>, Overloaded> {
-        let kept_from_group = group.map_or(0, |group| group.0.fetch_add(1, Relaxed) / 4);
-        let free = capacity.saturating_sub(self.0.fetch_add(1, Relaxed) + kept_from_group);
+        let kept: usize =
+            groups.iter().flatten().map(|group| group.0.fetch_add(1, Relaxed) / 4).sum();
+        let free = capacity.saturating_sub(self.0.fetch_add(1, Relaxed) + kept);
         let held = own.0.fetch_add(1, Relaxed);
-        let permit = Permit { total: self, own, group };
+        let permit = Permit { total: self, own, groups };
         if held < 4 * free { Ok(permit) } else { Err(Overloaded) }
     }
 
@@ -52,7 +53,7 @@ impl Drop for Permit<'_> {
     fn drop(&mut self) {
         self.total.0.fetch_sub(1, Relaxed);
         self.own.0.fetch_sub(1, Relaxed);
-        if let Some(group) = self.group {
+        for group in self.groups.iter().flatten() {
             group.0.fetch_sub(1, Relaxed);
         }
     }

@@ -1,19 +1,20 @@
-//! Paces costly work by the turns of the event loop.
+//! Paces one worker's costly work by the turns of its event loop.
 //!
 //! Each turn has a budget of so many items. Work that finds the budget spent waits in a fair
-//! queue. One task refills the budget, and then yields until every other ready task has run and
-//! the sockets have been polled. So the loop's own speed sets the pace, cached answers never wait
-//! behind more than one turn of costly work, and an idle daemon runs no timer.
+//! queue. One task refills the budget, and then waits until the loop has polled its sockets again.
+//! So the loop's own speed sets the pace, cached answers never wait behind more than one turn of
+//! costly work, and an idle daemon runs no timer.
 //!
 //! A little of each turn is reserved for sources that have nothing waiting, so that a light source
 //! usually does not wait at all.
 
+use std::io::{self, PipeWriter, Write};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicIsize, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::runtime::RuntimeMetrics;
+use tokio::net::unix::pipe;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
@@ -47,6 +48,10 @@ pub(crate) struct Grant {
     /// Whether it waited for most of `max-lag`, which means that refusals are near.
     pub(crate) was_slow: bool,
 }
+
+/// Tells when the event loop has polled its sockets. `yield_now` does not promise that, but a byte
+/// in a pipe of our own can be noticed in no other way.
+pub(crate) struct Turns(pipe::Receiver, PipeWriter);
 
 struct Lane {
     /// What is left of this turn's budget.
@@ -122,9 +127,8 @@ impl Scheduler {
 
     /// Refills the budgets after each turn. It goes on while the daemon drains, so that the work
     /// which is waiting then gets done.
-    pub(crate) async fn run(&self) {
+    pub(crate) async fn run(&self, mut turns: Turns) {
         let runtime = tokio::runtime::Handle::current().metrics();
-        let workers = runtime.num_workers();
         let mut busy_before = Duration::ZERO;
         let mut queries_per_turn = MIN_QUERIES_PER_TURN;
         let mut has_waiters = false;
@@ -133,20 +137,20 @@ impl Scheduler {
                 self.needs_refill.notified().await;
             }
             let started = Instant::now();
-            tokio::task::yield_now().await;
+            turns.next().await;
             let turn = started.elapsed();
             metrics::observe_lag(turn);
 
             let max_lag = Duration::from_micros(self.max_lag_micros.load(Relaxed));
             // A budget may be spent before this task wakes, so `turn` can leave its cost out.
-            let busy = mean_busy_time(&runtime);
+            let busy = runtime.worker_total_busy_duration(0);
             let spent = busy.saturating_sub(std::mem::replace(&mut busy_before, busy));
             if self.queries.budget.load(Relaxed) <= 0 {
                 queries_per_turn = adapt(queries_per_turn, spent, max_lag / TURNS_PER_MAX_LAG);
             }
             let elapsed = turn.min(max_lag / 2);
-            has_waiters = self.queries.refill(workers * queries_per_turn, elapsed, max_lag)
-                | self.handshakes.refill(workers * HANDSHAKES_PER_TURN, elapsed, max_lag);
+            has_waiters = self.queries.refill(queries_per_turn, elapsed, max_lag)
+                | self.handshakes.refill(HANDSHAKES_PER_TURN, elapsed, max_lag);
         }
     }
 
@@ -168,6 +172,22 @@ impl Ticket {
         match self.0 {
             Some(grant) => grant.await.map_err(|_| Overloaded),
             None => Ok(Grant::default()),
+        }
+    }
+}
+
+impl Turns {
+    pub(crate) fn new() -> io::Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        Ok(Self(pipe::Receiver::from_owned_fd(reader.into())?, writer))
+    }
+
+    async fn next(&mut self) {
+        if self.1.write_all(&[0]).is_ok() && self.0.readable().await.is_ok() {
+            // Only a read that finds nothing makes the pipe count as empty again.
+            while let Ok(1..) = self.0.try_read(&mut [0]) {}
+        } else {
+            tokio::task::yield_now().await;
         }
     }
 }
@@ -197,13 +217,6 @@ impl Lane {
     }
 }
 
-/// Returns how long a worker has been running tasks, since the runtime began.
-fn mean_busy_time(runtime: &RuntimeMetrics) -> Duration {
-    let workers = runtime.num_workers();
-    let total: Duration = (0..workers).map(|index| runtime.worker_total_busy_duration(index)).sum();
-    total / workers as u32
-}
-
 /// Returns a budget that takes nearer to `aim` to spend. It moves by small steps, because part of
 /// what a query costs falls in later turns.
 fn adapt(budget: usize, spent: Duration, aim: Duration) -> usize {
@@ -215,7 +228,6 @@ fn adapt(budget: usize, spent: Duration, aim: Duration) -> usize {
 const TURNS_PER_MAX_LAG: u32 = 10;
 /// The reserve comes on top of the budget, and is this many times smaller.
 const BUDGET_PER_RESERVE: usize = 8;
-/// The budgets are for each worker.
 const HANDSHAKES_PER_TURN: usize = 2;
 const MIN_QUERIES_PER_TURN: usize = 8;
 const MAX_QUERIES_PER_TURN: usize = 512;
@@ -235,7 +247,7 @@ mod tests {
     fn start() -> Arc<Scheduler> {
         let scheduler = Arc::new(Scheduler::new(Duration::from_millis(50)));
         let running = scheduler.clone();
-        tokio::spawn(async move { running.run().await });
+        tokio::spawn(async move { running.run(Turns::new().unwrap()).await });
         scheduler
     }
 
@@ -260,6 +272,19 @@ mod tests {
         let are_immediate = [1, 2, 2].map(|from| request(from).is_immediate());
         assert_eq!(are_immediate, [false, true, false]);
         assert!((3..1000).filter(|from| request(*from).is_immediate()).count() < 3);
+    }
+
+    #[tokio::test]
+    async fn a_socket_is_noticed_within_a_turn_however_long_the_backlog() {
+        let scheduler = start();
+        let request = |_| scheduler.request(Work::Handshake, source(1)).unwrap();
+        let _backlog: Vec<_> = (0..1000).map(request).collect();
+        let (mut near, far) = std::os::unix::net::UnixStream::pair().unwrap();
+        far.set_nonblocking(true).unwrap();
+        let far = tokio::net::UnixStream::from_std(far).unwrap();
+        near.write_all(&[0]).unwrap();
+        far.readable().await.unwrap();
+        assert!(scheduler.waiting() >= 1000 - 3 * HANDSHAKES_PER_TURN);
     }
 
     #[tokio::test(start_paused = true)]

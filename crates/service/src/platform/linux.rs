@@ -134,6 +134,10 @@ pub(super) fn limit_unsent(socket: &Socket, bytes: u32) {
     let _ = socket.set_tcp_notsent_lowat(bytes);
 }
 
+pub(super) fn balances_sockets() -> bool {
+    true
+}
+
 /// The option serves for IPv6 too.
 pub(super) fn allow_absent_address(socket: &Socket) -> bool {
     socket.set_freebind_v4(true).is_ok()

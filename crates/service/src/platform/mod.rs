@@ -114,6 +114,11 @@ pub(crate) fn limit_unsent(socket: &socket2::Socket, bytes: u32) {
     for_this_system!(limit_unsent(socket, bytes))
 }
 
+/// Returns whether the kernel spreads clients over the sockets that share a port.
+pub(crate) fn balances_sockets() -> bool {
+    for_this_system!(balances_sockets())
+}
+
 /// Lets a socket be bound to an address that this machine does not have, if the system can.
 pub(crate) fn allow_absent_address(socket: &socket2::Socket) -> bool {
     for_this_system!(allow_absent_address(socket))

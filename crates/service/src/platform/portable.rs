@@ -68,6 +68,11 @@ pub(super) fn limit_unsent(socket: &Socket, bytes: u32) {
     let _ = socket.set_send_buffer_size(bytes as usize);
 }
 
+/// macOS would give every client to one of them.
+pub(super) fn balances_sockets() -> bool {
+    false
+}
+
 pub(super) fn allow_absent_address(_: &Socket) -> bool {
     false
 }

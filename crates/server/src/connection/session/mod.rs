@@ -17,7 +17,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 use super::log::Record;
 use super::registry::Entry;
 use super::{Frontend, Settings, Shared};
-use crate::clients::Client;
+use crate::clients::{Client, Seat};
 use crate::metrics::{CloseReason, Refusal, SetupFailure, Transport};
 use crate::overload::Batching;
 use crate::settings::Limits;
@@ -30,6 +30,7 @@ pub(crate) struct Session {
     settings: Arc<Settings>,
     entry: Arc<Entry>,
     client: Client,
+    _seat: Option<Seat>,
     /// Whether the connection counts against its client's limit.
     is_counted: bool,
     /// True until the protocol first asks for the connection's phase.
@@ -52,7 +53,7 @@ pub(crate) struct Session {
 
 impl Session {
     /// Returns `None` if the server is full.
-    pub(crate) fn new(frontend: Arc<Frontend>, client: Client) -> Option<Self> {
+    pub(crate) fn new(frontend: Arc<Frontend>, client: Client, seat: Option<Seat>) -> Option<Self> {
         let now = Instant::now();
         if let Some(metrics) = &frontend.metrics {
             metrics.count_opened();
@@ -70,6 +71,7 @@ impl Session {
             settings,
             entry,
             client,
+            _seat: seat,
             is_counted: false,
             is_setting_up: true,
             certificate: None,
