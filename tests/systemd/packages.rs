@@ -28,6 +28,44 @@ fn the_packages_are_upgraded_under_load_and_leave_nothing_behind() {
 }
 
 #[test]
+fn removing_the_stubs_package_undoes_setup_and_an_upgrade_does_not() {
+    let (machine, upstream) = (boot(), Fake::resolver());
+    let target = machine.site.target(&format!("resolver.forward = '{}'", upstream.address));
+    machine.run(
+        "ip address add 192.168.1.1/32 dev lo
+         dnsmasq --conf-file=/dev/null --listen-address=192.168.1.1 --bind-interfaces \
+             --no-resolv --address=/#/192.168.1.99
+         rm -f /etc/resolv.conf; echo 'nameserver 192.168.1.1' >/etc/resolv.conf",
+    );
+    let look_up = || machine.run("getent ahostsv4 www.example.com");
+    let files = || {
+        machine.run(
+            "find /etc /var/lib/oblique-setup -path /etc/oblique -prune -o \
+                 -type f -exec cksum {} + -o -type l -printf '%p %l\\n' | sort",
+        )
+    };
+    let before = files();
+    machine.run(&format!("{INSTALL} {STUB}"));
+    configure(&machine, "client", &stub_config(&target));
+    machine.run("oblique setup --yes");
+    assert_has!(look_up(), ADDRESS);
+    machine.run(&format!("{INSTALL} {STUB}; oblique doctor"));
+    assert_has!(look_up(), ADDRESS);
+
+    let (status, _, warnings) = machine.try_run("dpkg --remove oblique-client");
+    assert!(status == 0 && !warnings.contains("warning"), "{warnings}");
+    assert_eq!(files(), before);
+    assert_has!(look_up(), "192.168.1.99");
+    assert_eq!(running(&machine), "");
+
+    // What the user has set by hand cannot be undone for them, so they are told.
+    machine.run(&format!("{INSTALL} {STUB}; systemctl start oblique-client"));
+    machine.write("/etc/resolv.conf", "nameserver 127.0.0.1\n");
+    let (_, _, warnings) = machine.try_run("dpkg --purge oblique-client");
+    assert_has!(warnings, "/etc/resolv.conf names 127.0.0.1");
+}
+
+#[test]
 #[ignore = "it needs the last release's package; `just upgrade-from` runs it"]
 fn the_last_releases_package_is_upgraded_under_load_with_its_state() {
     let (machine, upstream) = (boot(), Fake::resolver());
