@@ -10,9 +10,18 @@ test:
 interop *filter:
     tests/run-interop {{ filter }}
 
-# The shipped units under a systemd of their own; it needs root or sudo
+# The shipped units and packages under a systemd of their own; it needs root or sudo
 systemd *filter:
     tests/run-systemd {{ filter }}
+
+# The upgrade from the last release's .deb, in the same way
+upgrade-from deb:
+    cd {{ quote(invocation_directory()) }} && install -D -m 644 {{ quote(deb) }} {{ quote(justfile_directory() / ".build/earlier.deb") }}
+    tests/run-systemd --ignored packages::
+
+# The image, the chart and the compose file: from the debug programs, or from a folder such as .build/dist
+artefacts *folder:
+    tests/run-artefacts {{ folder }}
 
 # Formatting and lints
 lint:
@@ -49,10 +58,13 @@ stress *sections:
 fuzz seconds="300" *targets:
     .fuzz/run {{ seconds }} {{ targets }}
 
-# The two .debs, in .build/dist
-package:
+# Everything that a release ships, in .build/dist; see docs/install.md for what it needs
+dist:
+    rm -rf .build/dist
     cargo build --locked --release --bins
-    packaging/deb .build/release .build/dist
+    packaging/static x86_64
+    packaging/static aarch64
+    packaging/dist .build/release .build/dist
 
 # A small, statically linked stub for x86_64 or aarch64, in .build/dist
 static machine=arch():

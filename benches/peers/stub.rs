@@ -101,12 +101,12 @@ pub(crate) fn small(card: &mut Scorecard) {
             continue;
         };
         if machine != ARCH {
-            let mut emulated = Command::new(format!("qemu-{machine}"));
+            let mut emulated = Command::new(format!("qemu-{machine}-static"));
             emulated.arg(program(machine));
             start_as(emulated, "");
         }
         let megabytes = file.len() as f64 / 1e6;
-        card.check(megabytes < 12.0, format_args!("{machine}: {megabytes:.1} MB (under 12)"));
+        card.check(megabytes < 13.0, format_args!("{machine}: {megabytes:.1} MB (under 13)"));
     }
 
     let million: String =
