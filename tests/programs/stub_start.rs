@@ -73,9 +73,13 @@ fn a_restart_needs_no_tunnel_unless_the_key_or_the_settings_have_changed() {
     assert_eq!(tunnels_of_a_restart(&mut stub), 1.0, "the authorities have changed");
     eventually("a second entry", || stored() != old);
 
-    std::fs::write(&file, stored().replace("\"ends\": 1", "\"ends\": ")).unwrap();
+    let mut ended: serde_json::Value = serde_json::from_str(&stored()).unwrap();
+    for entry in ended["routes"].as_object_mut().unwrap().values_mut() {
+        entry["ends"] = entry["saved"].clone();
+    }
+    std::fs::write(&file, ended.to_string()).unwrap();
     assert_eq!(tunnels_of_a_restart(&mut stub), 1.0, "the confirmation has ended");
-    eventually("a fresh entry", || stored().contains("\"ends\": 1"));
+    eventually("a fresh entry", || stored() != ended.to_string());
 
     std::fs::write(&file, "{").unwrap();
     assert_eq!(tunnels_of_a_restart(&mut stub), 1.0);

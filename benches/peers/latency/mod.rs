@@ -118,13 +118,16 @@ impl Lab {
 
     /// The rotation is measured while the other stubs lie idle.
     fn warm_and_idle(&self, card: &mut Scorecard, bootstrap: &dns::Fake) {
-        let start = |&program: &Program| self.started(program, &self.route);
+        let start = |&program: &Program| in_parallel(3, |_| self.started(program, &self.route));
         let stubs: Vec<_> = self.programs.iter().map(start).collect();
-        let each = |count: usize| -> Vec<_> {
-            let trips = |stub: &Stub| (0..count).map(|_| self.trips(stub.ask(1)[0])).collect();
-            stubs.iter().map(|stub| median(trips(stub))).collect()
+        let each = |rounds: usize| -> Vec<_> {
+            let trips = |stubs: &Vec<Stub>| {
+                let turns = stubs.iter().cycle().take(rounds * stubs.len());
+                median(turns.map(|stub| self.trips(stub.ask(1)[0])).collect())
+            };
+            stubs.iter().map(trips).collect()
         };
-        self.report(card, "Warm", &each(21), 1.1);
+        self.report(card, "Warm", &each(7), 1.1);
         let idle_until = Instant::now() + Duration::from_secs(45);
         let rotated = self.rotation(bootstrap);
         std::thread::sleep(idle_until.saturating_duration_since(Instant::now()));

@@ -17,6 +17,7 @@ mod error;
 mod hedging;
 mod http;
 mod lookup;
+mod member;
 mod multiplex;
 mod plain;
 mod pool;

@@ -1,11 +1,11 @@
 //! Connections to one server, shared by all who ask it.
 //!
 //! Connections die without notice, so a request that meets only silence marks its connection as
-//! *suspect* and is sent again on another. The suspect may only be slow. It keeps its requests, and
-//! serves new ones for as long as no other connection can be opened.
+//! *suspect*, and is sent again if another opens before the suspect has shown life. The suspect may
+//! only be slow. It keeps its requests, and serves new ones for as long as no other can be opened.
 
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::early_pings::EarlyPings;
+use crate::member::{MIN_SILENCE, Member};
 use crate::{Connection, Connector, Error, HedgeBudget, Setup};
 
 /// Shares connections among requests, and sends again what a dying connection dropped.
@@ -366,106 +366,6 @@ async fn remove_when_idle<C: Connection>(pool: Weak<Inner<C>>, member: Weak<Memb
     }
 }
 
-/// A connection in a pool.
-struct Member<C> {
-    connection: Arc<C>,
-    opened_at: Instant,
-    /// After this much silence it is pinged, and after as much again it is suspect.
-    max_silence: Duration,
-    early_pings: Option<Mutex<EarlyPings>>,
-    in_flight: AtomicUsize,
-    /// Counts answers and pongs.
-    signs_of_life: AtomicU64,
-    last_used: Mutex<Instant>,
-    is_suspect: AtomicBool,
-    was_suspect: AtomicBool,
-    /// It has been suspect at some time, and makes way for the next connection.
-    has_faltered: AtomicBool,
-}
-
-impl<C: Connection> Member<C> {
-    fn new(connection: C, setup: &Setup, limits: &PoolLimits) -> Self {
-        let early_pings = EarlyPings::new(setup, Instant::now()).filter(|_| limits.pings_early);
-        let round_trip = setup.connect.or(setup.handshake).unwrap_or_default();
-        Self {
-            connection: connection.into(),
-            opened_at: Instant::now(),
-            max_silence: MIN_SILENCE.max(2 * round_trip),
-            early_pings: early_pings.map(Mutex::new),
-            in_flight: AtomicUsize::new(0),
-            signs_of_life: AtomicU64::new(0),
-            last_used: Instant::now().into(),
-            is_suspect: AtomicBool::new(false),
-            was_suspect: AtomicBool::new(false),
-            has_faltered: AtomicBool::new(false),
-        }
-    }
-
-    fn is_suspect(&self) -> bool {
-        self.is_suspect.load(Relaxed)
-    }
-
-    fn has_room(&self) -> bool {
-        self.in_flight.load(Relaxed) < self.connection.capacity()
-    }
-
-    fn has_worked(&self) -> bool {
-        self.signs_of_life.load(Relaxed) > 0
-    }
-
-    /// Completes, and marks the connection as suspect, when it has gone silent.
-    async fn wait_until_suspect(&self, request_started: Instant) {
-        // Silence on a connection that was made for this very request means a slow server.
-        let is_new = self.opened_at >= request_started;
-        if is_new {
-            std::future::pending::<()>().await;
-        }
-        match &self.early_pings {
-            Some(pings) => {
-                select(Box::pin(self.fall_silent()), Box::pin(self.miss_early_pong(pings))).await;
-            }
-            None => self.fall_silent().await,
-        }
-        self.is_suspect.store(true, Relaxed);
-        self.has_faltered.store(true, Relaxed);
-    }
-
-    /// Completes when an early ping has gone unanswered, whichever request sent it.
-    async fn miss_early_pong(&self, pings: &Mutex<EarlyPings>) {
-        let mut delay = pings.lock().delay();
-        loop {
-            sleep(delay).await;
-            if self.is_suspect() {
-                return;
-            }
-            let Some(wait) = pings.lock().take(Instant::now()) else { continue };
-            let signs_before = self.signs_of_life.load(Relaxed);
-            if self.connection.ping(wait).await {
-                self.signs_of_life.fetch_add(1, Relaxed);
-                delay *= 2;
-            } else if self.signs_of_life.load(Relaxed) == signs_before {
-                return;
-            }
-        }
-    }
-
-    async fn fall_silent(&self) {
-        loop {
-            let signs_before = self.signs_of_life.load(Relaxed);
-            let is_silent = || self.signs_of_life.load(Relaxed) == signs_before;
-            sleep(self.max_silence).await;
-            if !is_silent() {
-                continue;
-            }
-            if Box::pin(self.connection.ping(self.max_silence)).await {
-                self.signs_of_life.fetch_add(1, Relaxed);
-            } else if is_silent() {
-                return;
-            }
-        }
-    }
-}
-
 /// Counts a request against a connection until it is dropped.
 struct Lease<C>(Arc<Member<C>>);
 
@@ -508,7 +408,6 @@ const MAX_TRIES: usize = 64;
 const MAX_FRUITLESS_TRIES: usize = 3;
 /// With the stub's hedges on a second route, this stays under a twentieth of its queries.
 const REQUESTS_PER_HEDGE: usize = 125;
-const MIN_SILENCE: Duration = Duration::from_millis(300);
 const MAX_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const REDIAL_PAUSE: Duration = Duration::from_millis(200);
 
