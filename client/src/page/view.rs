@@ -70,11 +70,13 @@ impl View {
                         (self.why(inquiry))
                         div #parties data-live { (self.routes()) }
                         div #day data-live { (self.last_day()) }
-                        div #lists data-live { (self.lists()) }
-                        @if self.has_password {
-                            form.ask method="post" action="/subscribe" {
-                                label { "Web address of another block list" input name="url" type="url" required; }
-                                button { "Add the list" }
+                        section {
+                            div #lists data-live { (self.lists()) }
+                            @if self.has_password {
+                                form.ask method="post" action="/subscribe" {
+                                    label { "Web address of another block list" input name="url" type="url" required; }
+                                    button { "Add the list" }
+                                }
                             }
                         }
                         div #recent data-live { (self.recent_queries(inquiry.is_blocked_only)) }
@@ -237,17 +239,15 @@ impl View {
 
     fn lists(&self) -> Markup {
         html! {
-            section {
-                h2 { "Lists" }
-                @if self.state.lists.is_empty() { p.quiet { "There are none. Add some with " code { "block-lists" } "." } }
-                ul.rows {
-                    @for list in &self.state.lists {
-                        li {
-                            span { code { (list.name) } @if list.allows { " (allows)" } }
-                            span { (list.describe()) }
-                            @if let Some(error) = &list.error { span.problem { (error) } }
-                            @if list.added && self.has_password { (button("/unsubscribe", &[("url", &list.name)], "Remove the list")) }
-                        }
+            h2 { "Lists" }
+            @if self.state.lists.is_empty() { p.quiet { "There are none. Add some with " code { "block-lists" } "." } }
+            ul.rows {
+                @for list in &self.state.lists {
+                    li {
+                        span { code { (list.name) } @if list.allows { " (allows)" } }
+                        span { (list.describe()) }
+                        @if let Some(error) = &list.error { span.problem { (error) } }
+                        @if list.added && self.has_password { (button("/unsubscribe", &[("url", &list.name)], "Remove the list")) }
                     }
                 }
             }
