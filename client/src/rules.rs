@@ -61,6 +61,11 @@ pub(crate) async fn watch_interface(zone: Name, interface: String, forget: impl 
     }
 }
 
+/// Returns a rule's interface if that is down. Its forwarders' addresses may then be a stranger's.
+pub(crate) fn interface_if_down(rule: &RuleSettings) -> Option<&str> {
+    rule.interface.as_deref().filter(|name| !is_up(name))
+}
+
 /// An interface counts only once it has an address. If that cannot be found out, it is down.
 fn is_up(interface: &str) -> bool {
     let addresses = if_addrs::get_if_addrs().unwrap_or_default();
@@ -69,7 +74,7 @@ fn is_up(interface: &str) -> bool {
 
 impl RuleSource {
     async fn ask(&self, question: &Question) -> Result<Answer, ExtendedError> {
-        if let Some(interface) = self.table.interface.as_ref().filter(|name| !is_up(name)) {
+        if let Some(interface) = interface_if_down(&self.table) {
             return match self.table.when_down.unwrap_or_default() {
                 WhenDown::Routes => self.routes.lookup(question).await,
                 WhenDown::Fail => {

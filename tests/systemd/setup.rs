@@ -131,6 +131,15 @@ fn a_setup_that_fails_rolls_back_and_one_that_crashes_can_be_undone() {
         eventually("the old way", || desktop.look_up("www.example.org") == "192.168.1.99");
     }
 
+    // A package may be removed from a system that is not running.
+    machine.run(&setup);
+    machine.run(
+        "systemctl stop oblique-client oblique-vpns.socket
+         unshare --mount sh -c 'mount -t tmpfs none /run && oblique setup --undo --yes'
+         systemctl daemon-reload; systemctl restart systemd-resolved",
+    );
+    desktop.assert_files(&files);
+
     machine.run("sed -i 's/^hosts:.*/hosts: files/' /etc/nsswitch.conf");
     let files = desktop.files();
     assert_has!(desktop.fail(&setup), "C library does not reach the stub", "has been undone");

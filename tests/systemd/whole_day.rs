@@ -43,18 +43,22 @@ fn live_a_day(managers: &[&str], announce_vpn: &str) {
     check_in_to_a_hotel(&mut laptop);
     work_over_the_vpn(&laptop, announce_vpn);
     sleep_for_ten_hours(&laptop);
+    assert_has!(laptop.machine.run("oblique doctor"), "have no way round it", "tun0 is down");
 
-    // NetworkManager asks each network what it calls this machine's address.
-    let but_reverse = |mut names: BTreeSet<String>| {
+    // NetworkManager asks what a network calls this machine's address, and `doctor` sends a tracer.
+    let lookups = |mut names: BTreeSet<String>| {
         names.retain(|name| !name.ends_with(".168.192.in-addr.arpa"));
+        names.retain(|name| {
+            !(name.starts_with("oblique-tracer-") && name.matches('.').count() == 1)
+        });
         Vec::from_iter(names)
     };
-    assert_eq!(but_reverse(laptop.seen_by("home.example")), ["before.example.org", "proxy.test"]);
-    assert_eq!(but_reverse(laptop.seen_by("hotel.example")), ["login.hotel.example", "proxy.test"]);
+    assert_eq!(lookups(laptop.seen_by("home.example")), ["before.example.org", "proxy.test"]);
+    assert_eq!(lookups(laptop.seen_by("hotel.example")), ["login.hotel.example", "proxy.test"]);
     // A VPN that asks for every name is also a bootstrap server.
     let mut seen_by_vpn = laptop.seen_by("vpn");
     seen_by_vpn.remove("proxy.test");
-    assert_eq!(but_reverse(seen_by_vpn), ["git.corp.example", "wiki.hr.example"]);
+    assert_eq!(lookups(seen_by_vpn), ["git.corp.example", "wiki.hr.example"]);
     let seen_by_target = laptop.world.seen().iter().map(|seen| seen.name()).collect();
     let public = ["after", "bus", "moving", "news", "typo", "typo2", "www"].into_iter();
     let public = public.filter(|name| *name != "bus" || managers.contains(&"resolved"));
@@ -62,7 +66,6 @@ fn live_a_day(managers: &[&str], announce_vpn: &str) {
     expected.extend([".", "git.corp.example."].map(String::from));
     assert_eq!(expected, seen_by_target);
 
-    assert_has!(laptop.machine.run("oblique doctor"), "have no way round it");
     laptop.machine.run(
         "rm -r /etc/systemd/system/oblique-client.service.d /etc/oblique/client.toml
          oblique-client setup --undo --yes",

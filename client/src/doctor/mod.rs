@@ -24,6 +24,7 @@ use crate::control::without_dot;
 use crate::daemon::Args;
 use crate::live::Live;
 use crate::routes::{Routes, server_lists};
+use crate::rules::interface_if_down;
 use crate::setup::CONFIG;
 use crate::stub::Stub;
 pub(crate) use machine::ask_dns;
@@ -128,6 +129,14 @@ async fn examine_config(section: &mut Section, config: &Config) {
             .add("config", Err(Fault::new(error, "The stub will not start until this is fixed."))),
     }
     for rule in &config.rule {
+        if let Some(interface) = interface_if_down(rule) {
+            let zone = without_dot(&rule.zone);
+            section.add(
+                "rule",
+                Ok(format!("{interface} is down, so the rule for {zone} is not tried.")),
+            );
+            continue;
+        }
         for forwarder in &rule.forward {
             section.add("rule", examine_forwarder(config, rule, forwarder).await);
         }

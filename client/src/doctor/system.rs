@@ -16,6 +16,7 @@ use crate::config::{Config, PrivateNamePolicy};
 use crate::control::without_dot;
 use crate::local::Tracer;
 use crate::plain::{PlainDns, Reason};
+use crate::rules::interface_if_down;
 use crate::setup::{RESOLV_CONF, nsswitch};
 
 /// Examines a running stub. One on another port than 53 may serve just a browser, so the system is
@@ -107,7 +108,8 @@ async fn does_network_manager_write() -> bool {
 async fn loops(config: &Config, stub: SocketAddr, serves_system: bool) -> Vec<Fault> {
     let mut suspects = Vec::new();
     let named = config.bootstrap_servers().unwrap_or_default();
-    if serves_system || !named.is_empty() {
+    // Whoever goes through a first hop does not want the network to see what they run.
+    if config.via.is_none() && (serves_system || !named.is_empty()) {
         let plain = PlainDns::new(named, config.system_servers());
         for server in plain.servers_for(Reason::Bypass) {
             let advice = "Set `bootstrap` to a resolver that does not, such as your provider's.";
@@ -121,7 +123,7 @@ async fn loops(config: &Config, stub: SocketAddr, serves_system: bool) -> Vec<Fa
             }
         }
     }
-    for rule in &config.rule {
+    for rule in config.rule.iter().filter(|rule| interface_if_down(rule).is_none()) {
         for url in rule.forward.iter().filter(|url| !url.scheme.is_encrypted()) {
             let Host::Address(address) = url.host else { continue };
             let Ok(server) = url.socket_address(address) else { continue };
