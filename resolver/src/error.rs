@@ -74,6 +74,10 @@ pub enum ControlError {
     Duration,
     #[error("it is set by the config; take it out there and reload")]
     Configured,
+    #[error(
+        "its limit is automatic, and ends by itself; `cache.flood-defence` turns such limits off"
+    )]
+    Automatic,
     #[error("it is not on the list")]
     NotListed,
     #[error("another sample of the zones is being taken")]

@@ -6,6 +6,7 @@
 //! 2. `chase` goes through its links, and decides who speaks for each: the client's [`View`],
 //!    `policy`, local `zones`, or an upstream.
 //! 3. `fetch` looks an upstream's link up, within the budget that `lookup` keeps for the question.
+//!    `floods` may refuse that.
 //! 4. `upstreams` asks for the link, from a [`Source`] or by `recursion`.
 //! 5. `dnssec` validates it.
 //!
@@ -20,12 +21,14 @@ mod dnssec;
 mod error;
 mod feeds;
 mod fetch;
+mod floods;
 mod lookup;
 mod master_file;
 mod metrics;
 mod nat64_prefix;
 mod network;
 mod policy;
+mod public_suffix;
 mod records;
 mod recursion;
 mod resolver;
@@ -38,11 +41,11 @@ pub use cache::Flush;
 pub use chase::{Action, Place, Ruling, View};
 pub use dnssec::NegativeAnchor;
 pub use error::{ControlError, RootZoneError, SetupError, Wildcard};
+pub use floods::MissLimit;
 pub use lookup::{Step, StepKind};
 pub use master_file::MasterFileError;
 pub use nat64_prefix::{InvalidNat64Prefix, Nat64Prefix};
 pub use network::{Internet, IpProtocol, Network, NetworkError};
-pub use policy::MissLimit;
 pub use resolver::{CacheHandover, Resolver, ResolverRules, WayOut, ZoneCount};
 pub use settings::{
     BlockReason, CacheSettings, DnssecSettings, PolicyZoneSettings, RecursionSettings, Rule,

@@ -15,6 +15,8 @@ pub(crate) struct Metrics {
     pub(crate) stale_answers: IntCounter,
     pub(crate) lookups_in_flight: IntGauge,
     pub(crate) limited_lookups: IntCounter,
+    pub(crate) defended_zones: IntGauge,
+    pub(crate) flood_refusals: IntCounter,
     pub(crate) validations: Validations,
     pub(crate) negative_anchors: IntGauge,
     pub(crate) root_negative_anchor: IntGauge,
@@ -67,6 +69,14 @@ pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         limited_lookups: counter(
             "oblique_limited_lookups_total",
             "Lookups that a zone's limit has stopped.",
+        ),
+        defended_zones: gauge(
+            "oblique_defended_zones",
+            "Zones whose heaviest sources the defence against floods limits.",
+        ),
+        flood_refusals: counter(
+            "oblique_flood_refusals_total",
+            "Lookups that the defence against floods has stopped.",
         ),
         validations: Validations {
             secure: validations.with_label_values(&["secure"]),

@@ -156,14 +156,14 @@ impl DnsService for Target {
         &'a self,
         question: &'a Question,
         asker: Asker<'a>,
-        _: &'a Client,
+        client: &'a Client,
     ) -> BoxFuture<'a, Answer> {
         let live = self.live.load_full();
         let place = live.views.choose(&asker);
         let parent = traces::Parent::current().or_else(traces::Parent::sampled);
         let resolving = async move {
             let resolver = &live.by_view[place];
-            let answer = resolver.resolve_slowly(question, None).await;
+            let answer = resolver.resolve_slowly(question, None, client.requester()).await;
             self.way_out.note(resolver, question, &answer);
             live.views.all()[place].count(&answer);
             answer

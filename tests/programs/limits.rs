@@ -2,6 +2,7 @@
 
 mod access;
 mod budget;
+mod floods;
 
 use std::io::Write;
 

@@ -98,7 +98,7 @@ impl DnsService for Stub {
         &'a self,
         question: &'a Question,
         asker: Asker<'a>,
-        _: &'a Client,
+        source: &'a Client,
     ) -> BoxFuture<'a, Answer> {
         let live = self.live.load_full();
         let origin = Origin::of(asker, &live.config.trusted_forwarders);
@@ -114,7 +114,8 @@ impl DnsService for Stub {
                 },
             };
             let view = ClientView::new(self, &live, Some(device));
-            let answer = live.resolver.resolve_slowly(question, Some(&view)).await;
+            let answer =
+                live.resolver.resolve_slowly(question, Some(&view), source.requester()).await;
             self.activity.record_lookup(&answer);
             self.count(&view, question, device, &answer);
             answer

@@ -138,7 +138,12 @@ fn limit(resolver: &Resolver, limit: Limit) -> Result<Reply, Failure> {
             }
             let duration = limit.duration;
             resolver.limit_misses(&zone, rate, duration.0).context(&zone)?;
-            let json = LimitEntry { zone: &zone, rate, expires: expires(Some(duration.0)) };
+            let json = LimitEntry {
+                zone: &zone,
+                rate,
+                expires: expires(Some(duration.0)),
+                automatic: false,
+            };
             Ok(Reply::new(
                 format_args!("{zone} is limited to {rate} lookups a second for {duration}"),
                 json,
@@ -146,9 +151,12 @@ fn limit(resolver: &Resolver, limit: Limit) -> Result<Reply, Failure> {
         }
         (Some(LimitAction::List), _) | (None, None) => {
             let limits = resolver.miss_limits();
-            let rows = limits.iter().map(|MissLimit { zone, per_second, time_left }| {
-                let entry = LimitEntry { zone, rate: *per_second, expires: expires(*time_left) };
-                (format!("{zone}  {per_second} lookups a second, {}", how_long(*time_left)), entry)
+            let rows = limits.iter().map(|limit| {
+                let MissLimit { ref zone, per_second: rate, time_left, is_automatic } = *limit;
+                let entry =
+                    LimitEntry { zone, rate, expires: expires(time_left), automatic: is_automatic };
+                let kind = if is_automatic { " from its heaviest sources, automatic" } else { "" };
+                (format!("{zone}  {rate} lookups a second{kind}, {}", how_long(time_left)), entry)
             });
             let (lines, entries) = rows.unzip();
             Ok(Reply::list(lines, "no zone is limited", Listed::Limits(entries)))
@@ -236,6 +244,7 @@ struct LimitEntry<'a> {
     zone: &'a Name,
     rate: u32,
     expires: Option<u64>,
+    automatic: bool,
 }
 
 #[derive(Serialize)]

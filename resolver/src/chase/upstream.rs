@@ -57,7 +57,7 @@ impl Walk<'_> {
         }
     }
 
-    /// Gives `None` if the lookup was another question's, and ended with that one's budget.
+    /// Gives `None` if the lookup was another question's, and ended with that one's budget or share.
     async fn look_up(
         self,
         wanted: &Wanted<'_>,
@@ -84,8 +84,11 @@ impl Walk<'_> {
             }
             Patience::None | Patience::Full(_) => (&mut lookup.outcome).await,
         };
-        let is_ours = Arc::ptr_eq(context, &lookup.context);
-        (is_ours || !matches!(outcome, Err(LookupError::Budget(_)))).then_some(outcome)
+        match &outcome {
+            Err(LookupError::Budget(_)) if !Arc::ptr_eq(context, &lookup.context) => None,
+            Err(error) if error.is_limit() && context.requester != lookup.context.requester => None,
+            _ => Some(outcome),
+        }
     }
 
     /// The latest that is known of the link, unless that is too old.

@@ -9,9 +9,9 @@ use oblique_wire::{Header, Name, Question, RecordType};
 
 use crate::cache::{Flush, LinkCache};
 use crate::dnssec::{Coverage, Security, Validator};
+use crate::floods::Floods;
 use crate::lookup::{Context, LookupError, StepKind};
 use crate::metrics::METRICS;
-use crate::policy::MissLimits;
 use crate::records::{KnownLink, Status};
 use crate::recursion::Fetched;
 use crate::upstreams::Upstreams;
@@ -21,7 +21,6 @@ pub(crate) struct Fetcher {
     pub(crate) upstreams: Arc<Upstreams>,
     pub(crate) validator: Validator,
     pub(crate) links: LinkCache,
-    pub(crate) limits: MissLimits,
     pub(crate) in_flight: InFlight,
     /// Counts the flushes. What was begun before one is neither cached nor joined after it.
     pub(crate) generation: AtomicU64,
@@ -36,10 +35,14 @@ impl Fetcher {
             validator: self.validator.afresh(upstreams.clone(), ONE_QUESTION_BYTES),
             upstreams,
             links: self.links.afresh(ONE_QUESTION_BYTES),
-            limits: MissLimits::default(),
             in_flight: InFlight::new(self.in_flight.capacity),
             generation: AtomicU64::default(),
         }
+    }
+
+    /// The recursor holds them, since its lookups of name servers are limited too.
+    pub(crate) fn floods(&self) -> &Floods {
+        &self.upstreams.recursor.floods
     }
 
     /// Returns how many entries went.
@@ -87,10 +90,13 @@ impl Fetcher {
         }
         match &outcome {
             _ if is_inferred || self.generation.load(Relaxed) != generation => {}
-            Ok(known) => self.links.store(&question, known),
+            Ok(known) => {
+                self.floods().known.learn(&question.name, &known.link);
+                self.links.store(&question, known);
+            }
             // These say nothing of the link. A stranger's alias could otherwise make any name fail.
             Err(LookupError::Budget(_)) if !has_whole_budget => {}
-            Err(LookupError::OverLimit(_) | LookupError::Refused(_)) => {}
+            Err(error) if error.is_limit() || matches!(error, LookupError::Refused(_)) => {}
             Err(error) => self.links.store_failure(&question, error),
         }
         outcome
@@ -134,9 +140,13 @@ impl Fetcher {
         question: &Question,
         context: &Context,
     ) -> Result<KnownLink, LookupError> {
-        self.limits.admit(&question.name)?;
+        self.floods().charge(question, context.requester)?;
         let forwarded = self.for_upstream(question);
         let route = self.upstreams.route(&self.holder(question));
+        // A forwarder's silence does not say whether a zone's own servers time out.
+        if route.source.is_none() {
+            self.upstreams.recursor.defend(question, context.requester)?;
+        }
         let Fetched { link, rest } =
             self.upstreams.fetch_by(route, &forwarded, &[], context).await?;
         let is_forwarded = route.source.is_some();

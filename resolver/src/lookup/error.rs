@@ -28,6 +28,8 @@ pub(crate) enum LookupError {
     AliasLoop,
     #[error("zone {0}: the operator limits lookups in it, and there are too many")]
     OverLimit(Name),
+    #[error("zone {0}: its servers time out, and this source asks for too many new names")]
+    Flooded(Name),
     /// A root key sentinel (RFC 8509) asked about this key, and the answer is no.
     #[error("root key {key_tag} is {}", if *is_trusted { "trusted" } else { "not trusted" })]
     Sentinel { key_tag: u16, is_trusted: bool },
@@ -148,6 +150,14 @@ impl LookupError {
         matches!(self, Self::Bogus(_)) || matches!(self, Self::Upstream(error) if error.is_bogus())
     }
 
+    /// Whether a zone's limit has caused it, so that another source may fare better.
+    pub(crate) fn is_limit(&self) -> bool {
+        match self.zone_fault() {
+            Some(ZoneFault::Host(_, HostFault::Lookup(cause))) => cause.is_limit(),
+            _ => matches!(self, Self::OverLimit(_) | Self::Flooded(_)),
+        }
+    }
+
     pub(crate) fn zone_fault(&self) -> Option<&ZoneFault> {
         match self {
             Self::Zone(failure) => Some(&failure.1),
@@ -158,7 +168,7 @@ impl LookupError {
     /// What the client gets.
     pub(crate) fn to_answer(&self, question: &Question) -> Answer {
         match self {
-            Self::OverLimit(_) | Self::Refused(_) => {
+            Self::OverLimit(_) | Self::Flooded(_) | Self::Refused(_) => {
                 Answer::refusal(question, self.to_extended_error())
             }
             _ => Answer::failure(question, self.to_extended_error()),
@@ -170,7 +180,7 @@ impl LookupError {
             Self::Upstream(error) | Self::Refused(error) => return error.clone(),
             Self::Zone(_) | Self::Timeout => ExtendedError::NO_REACHABLE_AUTHORITY,
             Self::Bogus(bogus) => bogus.fault.code(),
-            Self::OverLimit(_) => ExtendedError::PROHIBITED,
+            Self::OverLimit(_) | Self::Flooded(_) => ExtendedError::PROHIBITED,
             _ => ExtendedError::OTHER,
         };
         ExtendedError::new(code, self.to_string())

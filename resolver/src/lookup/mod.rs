@@ -8,6 +8,7 @@ mod trace;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use oblique_net::Requester;
 use oblique_wire::Name;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -23,6 +24,8 @@ pub(crate) struct Context {
     pub(crate) budget: Budget,
     pub(crate) deadline: Instant,
     pub(crate) started: Instant,
+    /// Whose share of a zone's limit the lookups spend.
+    pub(crate) requester: Requester,
     notes: Mutex<Notes>,
     /// `None` unless the lookup is traced.
     steps: Option<Mutex<Vec<Step>>>,
@@ -40,11 +43,16 @@ struct Notes {
 
 impl Context {
     pub(crate) fn new(time_limit: Duration) -> Self {
+        Self::asked_by(Requester::Internal, time_limit)
+    }
+
+    pub(crate) fn asked_by(requester: Requester, time_limit: Duration) -> Self {
         let started = Instant::now();
         Self {
             budget: Budget::new(),
             deadline: started + time_limit,
             started,
+            requester,
             notes: Mutex::default(),
             steps: None,
         }

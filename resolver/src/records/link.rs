@@ -159,7 +159,7 @@ impl fmt::Display for Found {
 }
 
 /// Whether some signature, as yet unchecked, says that `set` came from a wildcard.
-fn may_be_from_wildcard(set: &RrSet) -> bool {
+pub(crate) fn may_be_from_wildcard(set: &RrSet) -> bool {
     Rrsig::all_of(set).any(|rrsig| rrsig.wildcard_parent(&set.name).is_some())
 }
 

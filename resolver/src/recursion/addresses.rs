@@ -110,8 +110,15 @@ impl Recursor {
         let mut ttl = u32::MAX;
         for _ in 0..=MAX_ALIASES {
             request.context.budget.charge(Work::AddressLookup, 1)?;
+            // A stranger's referrals can name random hosts in a flooded zone. A known host is never
+            // refused, since other zones depend on it.
+            if !self.floods.known.covers(&question) {
+                self.floods.charge(&question, request.context.requester)?;
+                self.defend(&question, request.context.requester)?;
+            }
             let link =
                 self.fetch_unless_failing(Request { question: &question, ..request }).await?.link;
+            self.floods.known.learn(&question.name, &link);
             ttl = ttl.min(link.lifetime());
             let addresses = match &link.found {
                 Found::Data(set) => Some(set.addresses().take(MAX_ADDRESSES).collect()),

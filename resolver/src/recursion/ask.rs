@@ -332,6 +332,7 @@ impl<'a> PendingQuestion<'a> {
         context.trace(StepKind::Timeout, || format!("{} has not answered yet", ShowServer(server)));
         context.note_overdue(self.zone(), server);
         self.zone_lookup.recursor.health.note_silence(server);
+        self.zone_lookup.recursor.floods.defence.note_timeout(self.zone());
         self.record_fault(server, ServerFault::Silent);
     }
 

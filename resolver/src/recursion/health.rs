@@ -223,7 +223,13 @@ impl ZoneHealth {
             return None;
         }
         state.checked_at = Some(Instant::now());
-        Some(state.answered.clone().unwrap_or_else(|| (zone.clone(), RecordType::A)))
+        drop(state);
+        Some(self.sure_question(zone))
+    }
+
+    /// A question that the servers should answer if they are well.
+    pub(super) fn sure_question(&self, zone: &Name) -> (Name, RecordType) {
+        self.0.lock().answered.clone().unwrap_or_else(|| (zone.clone(), RecordType::A))
     }
 
     /// Ends a check that began at `started`.

@@ -13,6 +13,7 @@ mod classify;
 mod delegation;
 mod exchange;
 mod failures;
+mod flooded;
 mod health;
 mod hints;
 mod local_root;

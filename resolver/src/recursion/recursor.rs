@@ -13,6 +13,7 @@ use super::health::Health;
 use super::local_root::LocalRoot;
 use crate::cache::{Expiring, Flush};
 use crate::feeds::RootZone;
+use crate::floods::Floods;
 use crate::lookup::Context;
 use crate::network::Network;
 use crate::records::Link;
@@ -34,6 +35,7 @@ pub(crate) struct Recursor {
     pub(super) failures: FailureCache,
     pub(super) health: Health,
     pub(super) spare_sockets: Semaphore,
+    pub(crate) floods: Floods,
 }
 
 /// What the root has said of its own servers.
@@ -83,6 +85,7 @@ impl Recursor {
             addresses: Expiring::new(max_bytes / 8),
             failures: FailureCache::new(max_bytes / 8),
             health: Health::new(max_bytes / 4),
+            floods: Floods::default(),
         }
     }
 
@@ -113,6 +116,10 @@ impl Recursor {
     /// Returns how many entries went.
     pub(crate) fn flush(&self, flush: &Flush) -> usize {
         self.health.flush(flush);
+        // A name that is flushed from a flooded zone must stay known, or it could not come back.
+        if flush.subtree && flush.takes_data(&Name::root()) {
+            self.floods.known.clear();
+        }
         self.cuts.remove_if(|zone, _| flush.takes_data(zone))
             + self.addresses.remove_if(|(host, _), _| flush.takes_data(host))
             + self.failures.flush(flush)

@@ -15,6 +15,7 @@ pub(crate) struct SavedServers {
     delegations: Vec<SavedDelegation>,
     addresses: Vec<SavedAddresses>,
     health: SavedHealth,
+    known_names: Vec<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,6 +52,7 @@ impl Recursor {
             delegations: delegations.collect(),
             addresses: addresses.collect(),
             health: self.health.save(),
+            known_names: self.floods.known.save(),
         }
     }
 
@@ -73,5 +75,6 @@ impl Recursor {
             }
         }
         self.health.restore(saved.health);
+        self.floods.known.restore(saved.known_names);
     }
 }

@@ -14,8 +14,8 @@ use crate::cache::Flush;
 use crate::chase::{Patience, View, Walk};
 use crate::dnssec::{Anchors, NegativeAnchor};
 use crate::error::ControlError;
+use crate::floods::{Floods, MissLimit};
 use crate::lookup::{Context, Step, StepKind};
-use crate::policy::MissLimit;
 
 /// What the operator has ordered of a resolver for a while.
 #[derive(Default, Serialize, Deserialize)]
@@ -83,21 +83,21 @@ impl Resolver {
         duration: Duration,
     ) -> Result<(), ControlError> {
         check_duration(duration)?;
-        self.0.engine.fetcher.limits.add(Rule::lasting(zone.clone(), per_second, duration))?;
+        self.floods().limits.add(Rule::lasting(zone.clone(), per_second, duration))?;
         tracing::info!(%zone, per_second, duration = %Span(duration), "the operator has limited a zone");
         Ok(())
     }
 
     /// Lifts a limit that [`Self::limit_misses`] has set.
     pub fn remove_miss_limit(&self, zone: &Name) -> Result<(), ControlError> {
-        self.0.engine.fetcher.limits.remove(zone)?;
+        self.floods().remove(zone)?;
         tracing::info!(%zone, "the operator has lifted a zone's limit");
         Ok(())
     }
 
-    /// The limits that are in force.
+    /// The limits that are in force, the automatic ones last.
     pub fn miss_limits(&self) -> Vec<MissLimit> {
-        self.0.engine.fetcher.limits.list()
+        self.floods().list()
     }
 
     /// Denies `zone` and all names below it, with effect at once, until [`Self::unblock`].
@@ -130,7 +130,7 @@ impl Resolver {
     pub fn rules(&self) -> ResolverRules {
         ResolverRules {
             negative_anchors: self.anchors().temporary.list(),
-            limits: self.0.engine.fetcher.limits.rules(),
+            limits: self.floods().limits.rules(),
             blocks: self.0.engine.policy_set.blocks(),
         }
     }
@@ -140,7 +140,7 @@ impl Resolver {
     pub fn restore_rules(&self, rules: ResolverRules) -> Result<(), ControlError> {
         self.0.engine.policy_set.block(rules.blocks)?;
         rules.negative_anchors.into_iter().try_for_each(|rule| self.start_negative_anchor(rule))?;
-        rules.limits.into_iter().try_for_each(|rule| self.0.engine.fetcher.limits.add(rule))
+        rules.limits.into_iter().try_for_each(|rule| self.floods().limits.add(rule))
     }
 
     fn start_negative_anchor(&self, rule: Rule<Name>) -> Result<(), ControlError> {
@@ -157,6 +157,10 @@ impl Resolver {
             }
         });
         Ok(())
+    }
+
+    pub(super) fn floods(&self) -> &Floods {
+        self.0.engine.fetcher.floods()
     }
 
     pub(super) fn anchors(&self) -> &Anchors {

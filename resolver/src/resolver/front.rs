@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use oblique_net::Requester;
 use oblique_wire::{Answer, ExtendedError, Question, Rcode, RecordType};
 use tokio::time::{Instant, sleep};
 
@@ -79,7 +80,7 @@ impl Resolver {
     pub async fn resolve_in(&self, question: &Question, view: Option<&dyn View>) -> Answer {
         match self.resolve_now(question, view) {
             Some(answer) => answer,
-            None => self.resolve_slowly(question, view).await,
+            None => self.resolve_slowly(question, view, Requester::Internal).await,
         }
     }
 
@@ -96,11 +97,16 @@ impl Resolver {
         answer
     }
 
-    /// The answer when [`Self::resolve_now`] had none.
-    pub async fn resolve_slowly(&self, question: &Question, view: Option<&dyn View>) -> Answer {
+    /// The answer when [`Self::resolve_now`] had none. Its lookups spend the shares of `requester`.
+    pub async fn resolve_slowly(
+        &self,
+        question: &Question,
+        view: Option<&dyn View>,
+        requester: Requester,
+    ) -> Answer {
         METRICS.cache_misses.inc();
         self.start_anchor_refresher();
-        let context = self.0.new_context();
+        let context = self.0.new_context(requester);
         let patience = self.0.client_patience(&context);
         let outcome = self.answer(question, view, patience).await;
         let answer = answer_of(outcome, question);
@@ -197,7 +203,7 @@ impl Resolver {
         self.start_anchor_refresher();
         let resolver = self.clone();
         tokio::spawn(async move {
-            let context = resolver.0.new_context();
+            let context = resolver.0.new_context(Requester::Internal);
             resolver.walk_and_store(&question, view.as_deref(), Patience::Full(&context)).await;
         });
     }
@@ -218,8 +224,8 @@ impl Inner {
         Patience::Client { context, deadline: context.started + self.client_timeout }
     }
 
-    fn new_context(&self) -> Arc<Context> {
-        Arc::new(Context::new(self.engine.fetcher.in_flight.time_limit()))
+    fn new_context(&self, requester: Requester) -> Arc<Context> {
+        Arc::new(Context::asked_by(requester, self.engine.fetcher.in_flight.time_limit()))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Keeps the caches warm when one resolver replaces another, in a reload or in a new process.
 //!
-//! Answers, delegations, keys and what is known of servers are passed on. Links and proofs are not.
-//! They are reused for only a few minutes, and a stale link can be read out of an answer.
+//! Answers, delegations, keys, known names and what is known of servers are passed on. Links and
+//! proofs are not. They are reused only briefly, and a stale link can be read out of an answer.
 
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::sync::Arc;

@@ -11,7 +11,8 @@ use crate::dnssec::{Anchors, RuleZones, Validator};
 use crate::error::{SetupError, Wildcard};
 use crate::feeds::RootZone;
 use crate::fetch::{Fetcher, InFlight};
-use crate::policy::{Dns64, MissLimits, PolicySet, RebindingFilter};
+use crate::floods::Floods;
+use crate::policy::{Dns64, PolicySet, RebindingFilter};
 use crate::recursion::{Recursor, root_servers};
 use crate::settings::{RuleUpstream, Settings, ViewSettings};
 use crate::upstreams::Upstreams;
@@ -91,7 +92,6 @@ fn fetcher(settings: &Settings, special: &Zones) -> Result<Fetcher, SetupError> 
         in_flight: InFlight::new(settings.max_lookups),
         generation: Default::default(),
         links: LinkCache::new(&settings.cache, eighth_of_cache(settings)),
-        limits: MissLimits::new(&settings.cache.miss_limits),
     })
 }
 
@@ -117,7 +117,7 @@ fn upstreams(settings: &Settings, anchors: &Arc<Anchors>) -> Result<Upstreams, S
         }
     }
     let load_local_root = |source| RootZone::load(source, settings, anchors);
-    let recursor = Recursor::new(
+    let mut recursor = Recursor::new(
         settings.recursion.clone(),
         root_servers(settings.recursion.root_hints.as_deref())?,
         settings.recursion.root_zone.as_ref().map(load_local_root).transpose()?,
@@ -125,6 +125,7 @@ fn upstreams(settings: &Settings, anchors: &Arc<Anchors>) -> Result<Upstreams, S
         settings.network.clone(),
         eighth_of_cache(settings),
     );
+    recursor.floods = Floods::new(&settings.cache);
     Ok(Upstreams { rules, recursor: Arc::new(recursor) })
 }
 

@@ -23,7 +23,20 @@ impl Resolver {
         self.report_validation(status);
         self.report_local_root(status);
         self.0.engine.policy_set.report(status);
-        let limited = self.miss_limits().len();
+        self.report_floods(status);
+    }
+
+    fn report_floods(&self, status: &mut Status) {
+        let defended = self.floods().defence.list().len();
+        METRICS.defended_zones.set(defended as i64);
+        if defended > 0 {
+            let text = format_args!("{defended}; see `oblique ctl limit list`");
+            status.set("defended_zones", text, defended);
+            status.warn(
+                "a zone's servers time out under a flood, so its heaviest sources are limited",
+            );
+        }
+        let limited = self.floods().limits.list().len();
         if limited > 0 {
             status.set(
                 "limited_zones",

@@ -7,6 +7,7 @@ use oblique_wire::{Name, Rcode};
 use serde::Serialize;
 
 use crate::error::ControlError;
+use crate::public_suffix::registrable_domain;
 
 #[derive(Default)]
 pub(super) struct ZoneSampler(Sampler<Name, ZoneCount, 10_000>);
@@ -46,12 +47,4 @@ impl ZoneCount {
         self.nxdomain += u64::from(rcode == Rcode::NXDOMAIN);
         self.failures += u64::from(!rcode.is_conclusive());
     }
-}
-
-/// The public suffix of `name` and one label more.
-fn registrable_domain(name: &Name) -> Name {
-    let dotted = name.labels().collect::<Vec<_>>().join(&b'.');
-    let depth =
-        psl::domain(&dotted).map(|domain| domain.as_bytes().split(|byte| *byte == b'.').count());
-    name.ancestor(depth.unwrap_or(2))
 }

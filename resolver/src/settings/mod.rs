@@ -183,6 +183,8 @@ pub struct CacheSettings {
     /// Zones, and how many cache misses a second are looked up in each. The rest are refused.
     #[serde(deserialize_with = "miss_limits")]
     pub miss_limits: Vec<(Name, u32)>,
+    /// Whether a zone's heaviest sources are limited while its servers time out.
+    pub flood_defence: bool,
 }
 
 fn miss_limits<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(Name, u32)>, D::Error> {
@@ -200,6 +202,7 @@ impl Default for CacheSettings {
             serve_stale: Duration::from_hours(24),
             prefetch: true,
             miss_limits: Vec::new(),
+            flood_defence: true,
         }
     }
 }

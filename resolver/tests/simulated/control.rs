@@ -114,8 +114,8 @@ async fn a_limit_refuses_only_the_misses_of_its_own_zone() {
     world.zone("shop.com", |zone| zone.add("detour CNAME new.flooded.com."));
     let resolver = world
         .resolver_with(|settings| settings.cache.miss_limits = vec![(name("flooded.com"), 10)]);
-    // Two seconds' worth may come at once.
-    assert_eq!(admitted(&resolver, "a", 50).await, 20);
+    // A little over two seconds' worth may come at once.
+    assert_eq!(admitted(&resolver, "a", 50).await, 23);
     wait(1.0).await;
     assert_eq!(admitted(&resolver, "b", 50).await, 10);
     assert_eq!(resolver.remove_miss_limit(&name("flooded.com")), Err(ControlError::Configured));

@@ -7,6 +7,7 @@ mod anchors;
 mod broken_servers;
 mod budget;
 mod control;
+mod floods;
 mod forwarding;
 mod limits;
 mod links;

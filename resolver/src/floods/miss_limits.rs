@@ -1,12 +1,13 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use oblique_net::Bucket;
+use oblique_net::Requester;
 use oblique_service::{Rule, Rules};
 use oblique_wire::Name;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::shares::Shares;
 use crate::error::{ControlError, MAX_TEMPORARY};
 use crate::lookup::LookupError;
 use crate::metrics::METRICS;
@@ -16,7 +17,15 @@ pub(crate) struct MissLimits {
     configured: HashMap<Name, u32>,
     /// These come from the operator's commands, and override the configured ones.
     temporary: Rules<Name, u32>,
-    buckets: Mutex<HashMap<Name, Bucket>>,
+    allowances: Mutex<HashMap<Name, Allowance>>,
+}
+
+/// What is left of one zone's limit.
+struct Allowance {
+    rate: u32,
+    lookups: Shares,
+    /// Known names have this beside the limit. It is bounded too, since a zone may have very many.
+    refreshes: Shares,
 }
 
 /// A zone's limit, as it is listed.
@@ -28,24 +37,34 @@ pub struct MissLimit {
     pub per_second: u32,
     /// `None` for a limit from the settings.
     pub time_left: Option<Duration>,
+    /// The defence against floods has set it, so it holds only for the heaviest sources.
+    pub is_automatic: bool,
 }
 
 impl MissLimits {
     pub(crate) fn new(configured: &[(Name, u32)]) -> Self {
         let configured = configured.iter().cloned().collect();
-        Self { configured, temporary: Rules::new(MAX_TEMPORARY), buckets: Mutex::default() }
+        Self { configured, temporary: Rules::new(MAX_TEMPORARY), allowances: Mutex::default() }
     }
 
     /// Charges one lookup of `name` to the closest zone that has a limit.
-    pub(crate) fn admit(&self, name: &Name) -> Result<(), LookupError> {
+    pub(super) fn charge(
+        &self,
+        name: &Name,
+        requester: Requester,
+        is_known: impl FnOnce() -> bool,
+    ) -> Result<(), LookupError> {
         if self.configured.is_empty() && self.temporary.is_empty() {
             return Ok(());
         }
         let closest = name.ancestors().find_map(|zone| Some((self.rate(&zone)?, zone)));
         let Some((rate, zone)) = closest else { return Ok(()) };
-        let (now, mut buckets) = (Instant::now(), self.buckets.lock());
-        let bucket = buckets.entry(zone.clone()).or_insert_with(|| Bucket::for_rate(rate, now));
-        if bucket.at_rate(rate).take(now) {
+        let (is_known, now, mut allowances) = (is_known(), Instant::now(), self.allowances.lock());
+        let left = allowances.entry(zone.clone()).or_insert_with(|| Allowance::new(rate, now));
+        if left.rate != rate {
+            *left = Allowance::new(rate, now);
+        }
+        if is_known && left.refreshes.take(requester, now) || left.lookups.take(requester, now) {
             return Ok(());
         }
         METRICS.limited_lookups.inc();
@@ -53,7 +72,7 @@ impl MissLimits {
     }
 
     pub(crate) fn add(&self, rule: Rule<Name, u32>) -> Result<(), ControlError> {
-        self.buckets.lock().retain(|zone, _| *zone != rule.key && self.rate(zone).is_some());
+        self.forget_ended();
         self.temporary.add([rule]).map_err(|_| ControlError::TooMany)
     }
 
@@ -72,6 +91,7 @@ impl MissLimits {
 
     /// The limits that are in force.
     pub(crate) fn list(&self) -> Vec<MissLimit> {
+        self.forget_ended();
         let configured =
             self.configured.iter().filter(|(zone, _)| self.temporary.get(*zone).is_none());
         let all =
@@ -80,10 +100,15 @@ impl MissLimits {
             time_left: rule.time_left(),
             zone: rule.key,
             per_second: rule.value,
+            is_automatic: false,
         };
         let mut list: Vec<_> = all.chain(self.temporary.list()).map(describe).collect();
         list.sort_by(|a, b| a.zone.canonical_cmp(&b.zone));
         list
+    }
+
+    fn forget_ended(&self) {
+        self.allowances.lock().retain(|zone, _| self.rate(zone).is_some());
     }
 
     fn rate(&self, zone: &Name) -> Option<u32> {
@@ -92,8 +117,11 @@ impl MissLimits {
     }
 }
 
-impl Default for MissLimits {
-    fn default() -> Self {
-        Self::new(&[])
+impl Allowance {
+    fn new(rate: u32, now: Instant) -> Self {
+        let shares = |factor: f64| Shares::new(factor * f64::from(rate), now);
+        Self { rate, lookups: shares(1.0), refreshes: shares(REFRESHES_FOR_A_LOOKUP) }
     }
 }
+
+const REFRESHES_FOR_A_LOOKUP: f64 = 10.0;
