@@ -177,3 +177,11 @@ tests:
       - expr: count by (instance) (ALERTS{alertname="ObliqueAcmeFailing",alertstate="firing"})
         eval_time: 135m
         exp_samples: [{labels: '{instance="bad"}', value: 1}, {labels: '{instance="limited"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'oblique_flood_refusals_total{instance="bad"}', values: 0+50000x30}
+      - {series: 'oblique_flood_refusals_total{instance="good"}', values: 0x5 50000x25}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="ObliqueZoneFlooded",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]

@@ -118,6 +118,13 @@ groups:
         annotations:
           summary: Most requests to {{ $labels.target }} fail.
           runbook_url: docs/on-call.md#obliquetargetsfailing
+      - alert: ObliqueZoneFlooded
+        expr: rate(oblique_flood_refusals_total[5m]) > 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A zone's servers time out under a flood, and its heaviest sources are limited.
+          runbook_url: docs/on-call.md#obliquezoneflooded
       - alert: ObliqueOverloaded
         expr: sum by (instance) (rate(oblique_shed_total{reason=~"overload.*|full"}[5m])) > 1
         for: 5m
