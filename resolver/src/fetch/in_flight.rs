@@ -1,6 +1,9 @@
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -17,8 +20,15 @@ use crate::records::KnownLink;
 
 /// The lookups that are under way, so that all who miss the same link share one.
 pub(crate) struct InFlight {
-    running: Arc<Mutex<Running>>,
+    table: Arc<Table>,
     pub(crate) capacity: usize,
+}
+
+/// It is in shards, since every miss on every worker starts its lookup under the lock.
+struct Table {
+    shards: [Mutex<Running>; SHARDS],
+    hasher: RandomState,
+    count: AtomicUsize,
 }
 
 type Running = HashMap<Key, (SharedLookup, AbortHandle)>;
@@ -38,11 +48,13 @@ pub(crate) struct SharedLookup {
 
 impl InFlight {
     pub(crate) fn new(capacity: usize) -> Self {
-        Self { running: Arc::default(), capacity }
+        let shards = std::array::from_fn(|_| Mutex::default());
+        let table = Table { shards, hasher: RandomState::new(), count: AtomicUsize::new(0) };
+        Self { table: table.into(), capacity }
     }
 
     pub(crate) fn count(&self) -> usize {
-        self.running.lock().len()
+        self.table.count.load(Relaxed)
     }
 
     /// How long the lookups of a question that comes now may go on.
@@ -60,21 +72,26 @@ impl InFlight {
     where
         F: Future<Output = Outcome> + Send + 'static,
     {
-        let mut running = self.running.lock();
+        let shard = self.table.shard(&key);
+        if self.count() >= self.capacity {
+            let is_new = !shard.lock().contains_key(&key);
+            if is_new && !self.make_room() {
+                return None;
+            }
+        }
+        let mut running = shard.lock();
         if let Some((lookup, _)) = running.get(&key) {
             return Some(lookup.clone());
-        }
-        if running.len() >= self.capacity && !self.make_room(&mut running) {
-            return None;
         }
         let work = traces::span(traces::Parent::current(), "lookup", look_up());
         // The future is large, and each wrapper would copy it.
         let work = AssertUnwindSafe(Box::pin(work)).catch_unwind();
-        let (table, own_key) = (self.running.clone(), key.clone());
+        let (table, own_key) = (self.table.clone(), key.clone());
+        table.count.fetch_add(1, Relaxed);
         METRICS.lookups_in_flight.inc();
         let task = tokio::spawn(async move {
             let outcome = work.await;
-            remove(&mut table.lock(), &own_key);
+            table.remove_if(&own_key, |_| true);
             outcome.ok()
         });
         let abort = task.abort_handle();
@@ -90,25 +107,40 @@ impl InFlight {
 
     /// Ends the oldest lookups that nobody waits for, and returns whether there were any. A client
     /// pays for a lookup only while it waits, so these must not keep another's out.
-    fn make_room(&self, running: &mut Running) -> bool {
-        let abandoned =
-            running.iter().filter(|(_, (lookup, _))| lookup.outcome.strong_count() == Some(1));
-        let mut oldest: Vec<_> =
-            abandoned.map(|(key, (lookup, _))| (lookup.started, key)).collect();
+    fn make_room(&self) -> bool {
+        let is_abandoned = |lookup: &SharedLookup| lookup.outcome.strong_count() == Some(1);
+        let mut oldest = Vec::new();
+        for shard in &self.table.shards {
+            let running = shard.lock();
+            let abandoned = running.iter().filter(|(_, (lookup, _))| is_abandoned(lookup));
+            oldest.extend(abandoned.map(|(key, (lookup, _))| (lookup.started, key.clone())));
+        }
         oldest.sort_unstable_by_key(|(started, _)| *started);
         // Several go at once, since finding them takes a look at all.
-        let keys: Vec<_> =
-            oldest.iter().take(self.capacity / 16 + 1).map(|(_, key)| (*key).clone()).collect();
-        keys.iter().filter_map(|key| remove(running, key)).for_each(|task| task.abort());
-        !keys.is_empty()
+        for (_, key) in oldest.iter().take(self.capacity / 16 + 1) {
+            // A client of another worker may have joined it since.
+            if let Some(task) = self.table.remove_if(key, is_abandoned) {
+                task.abort();
+            }
+        }
+        !oldest.is_empty()
     }
 }
 
-fn remove(running: &mut Running, key: &Key) -> Option<AbortHandle> {
-    let (_, task) = running.remove(key)?;
-    METRICS.lookups_in_flight.dec();
-    Some(task)
+impl Table {
+    fn shard(&self, key: &Key) -> &Mutex<Running> {
+        &self.shards[self.hasher.hash_one(key) as usize % SHARDS]
+    }
+
+    fn remove_if(&self, key: &Key, is_due: impl Fn(&SharedLookup) -> bool) -> Option<AbortHandle> {
+        let mut running = self.shard(key).lock();
+        running.get(key).filter(|(lookup, _)| is_due(lookup))?;
+        self.count.fetch_sub(1, Relaxed);
+        METRICS.lookups_in_flight.dec();
+        running.remove(key).map(|(_, task)| task)
+    }
 }
 
+const SHARDS: usize = 64;
 /// When places run short, none is held for longer than a client would wait.
 const CROWDED_TIMEOUT: Duration = Duration::from_secs(4);

@@ -5,6 +5,7 @@ use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use oblique_testkit::dns;
 use oblique_testkit::greedy::{Quic, framed};
 use oblique_testkit::web::{self, Bytes, Fake, ODOH};
 use oblique_testkit::{
@@ -83,6 +84,25 @@ fn one_sources_connections_get_a_worker_each() {
         assert_eq!(target.metric("oblique_queries_total dot"), 8.0);
         assert_eq!(target.metric("oblique_query_duration_seconds_count dot"), 8.0);
     }
+}
+
+#[test]
+fn a_lookup_serves_every_workers_clients_after_the_one_that_started_it_has_left() {
+    let site = Site::default();
+    let upstream = dns::Fake::new(|seen| Some((500, seen.reply([192, 0, 2, 7], 300))));
+    let settings = format!("service.workers = 4\nresolver.forward = '{}'", upstream.address);
+    let target = site.target(&settings);
+    let mut clients: Vec<_> = (0..4).map(|_| dot(&site, &target)).collect();
+    assert!(clients.iter_mut().all(|client| client.ask("a.any.z.test") == ANY));
+    let query = dns::query("slow.example", "A").to_vec().unwrap();
+    clients.remove(0).write(&query);
+    eventually("the lookup", || !upstream.seen().is_empty());
+    clients.iter_mut().for_each(|client| client.write(&query));
+    for mut client in clients {
+        let reply = dns::Message::from_vec(&client.read().unwrap()).unwrap();
+        assert_eq!(dns::summary(&reply), "NoError 192.0.2.7");
+    }
+    assert_eq!(target.metric("oblique_upstream_queries_total"), 1.0);
 }
 
 #[test]
