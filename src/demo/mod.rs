@@ -39,7 +39,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<(), Failure> {
-    let runtime = oblique_service::runtime(Some(1))?;
+    let runtime = oblique_service::runtime()?;
     if let Some(folder) = &args.dir {
         return runtime.block_on(run_in(folder, args));
     }

@@ -55,5 +55,5 @@ pub(crate) fn run(Args { folder, command }: &Args) -> Result<(), Failure> {
 }
 
 fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
-    oblique_service::runtime(Some(1))?.block_on(command)
+    oblique_service::runtime()?.block_on(command)
 }

@@ -17,7 +17,7 @@ pub(crate) fn run(args: &Args) -> Result<(), Failure> {
     let question =
         Question::from_text(&args.name, args.rtype.as_deref()).map_err(Failure::usage)?;
     let question = Question { dnssec_ok: args.dnssec, checking_disabled: args.cd, ..question };
-    let outcome = runtime(Some(1))?.block_on(lookup::look_up(args, &question))?;
+    let outcome = runtime()?.block_on(lookup::look_up(args, &question))?;
     let rcode = outcome.answer.rcode();
     let report = Report::new(&question, outcome, args.proxy.as_ref())?;
     if args.json {

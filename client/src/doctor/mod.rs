@@ -53,7 +53,7 @@ pub fn doctor(args: &DoctorArgs) -> Result<(), Failure> {
     if let Some(copy) = &state {
         config.state_dir = Some(ConfigPath(copy.path().to_owned()));
     }
-    oblique_service::runtime(Some(1))?.block_on(examine(&config, &args.name, is_systems_config))
+    oblique_service::runtime()?.block_on(examine(&config, &args.name, is_systems_config))
 }
 
 /// Copies what the service remembers of its routes, if this user may read it. The doctor then sees

@@ -54,7 +54,7 @@ pub fn setup(args: &SetupArgs) -> Result<(), Failure> {
             "setup needs systemd; docs/stub.md has the steps for a router or a Mac",
         ));
     }
-    oblique_service::runtime(Some(1))?.block_on(take_over(args))
+    oblique_service::runtime()?.block_on(take_over(args))
 }
 
 async fn take_over(args: &SetupArgs) -> Result<(), Failure> {

@@ -5,19 +5,10 @@ use std::io;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 
-/// Builds a runtime with that many workers, or one for each core.
-pub fn runtime(workers: Option<usize>) -> io::Result<Runtime> {
-    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-    let mut builder = match workers.unwrap_or_else(cores).min(MAX_WORKERS) {
-        // A lone worker needs none of the work-stealing machinery.
-        1 => Builder::new_current_thread(),
-        workers => {
-            let mut builder = Builder::new_multi_thread();
-            builder.worker_threads(workers);
-            builder
-        }
-    };
-    builder.enable_all().build()
+/// Builds a runtime that runs on the calling thread alone.
+pub fn runtime() -> io::Result<Runtime> {
+    // By default, a task that another thread has woken would wait behind 31 of the runtime's own.
+    Builder::new_current_thread().global_queue_interval(2).enable_all().build()
 }
 
 /// Raises the soft limit on open files to the hard one, and returns the limit now in force.
@@ -27,5 +18,3 @@ pub fn raise_descriptor_limit() -> u64 {
     let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
     crate::process::descriptor_limit()
 }
-
-const MAX_WORKERS: usize = 1024;

@@ -12,18 +12,18 @@ use std::io;
 use std::sync::{Arc, Barrier, OnceLock, mpsc};
 use std::time::Duration;
 
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::raise_descriptor_limit;
+use crate::{raise_descriptor_limit, runtime};
 
 /// Runs `main` to its end, with that many workers or one for each core. A process does so once.
 pub fn run<F: Future>(count: Option<usize>, main: F) -> io::Result<F::Output> {
-    let own = event_loop()?;
+    let own = runtime()?;
     let threads = match count.unwrap_or_else(default_count) {
         1 => Vec::new(),
-        count => (0..count).map(|_| event_loop()).collect::<io::Result<_>>()?,
+        count => (0..count).map(|_| runtime()).collect::<io::Result<_>>()?,
     };
     HANDLES.get_or_init(|| threads.iter().map(|runtime| runtime.handle().clone()).collect());
 
@@ -131,11 +131,6 @@ fn other(worker: usize) -> Option<&'static Handle> {
     let handles = HANDLES.get()?;
     let worker = worker.checked_rem(handles.len())?;
     (CURRENT.get() != Some(worker)).then(|| &handles[worker])
-}
-
-fn event_loop() -> io::Result<Runtime> {
-    // By default, a task that another worker has woken would wait behind 31 of the loop's own.
-    Builder::new_current_thread().global_queue_interval(2).enable_all().build()
 }
 
 /// Workers may take a quarter of the descriptors.

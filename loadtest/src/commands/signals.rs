@@ -5,7 +5,7 @@ use tokio_util::sync::CancellationToken;
 
 /// A token that Ctrl-C or SIGTERM cancels. A second signal ends the process.
 pub(super) fn stop_on_signal() -> Result<CancellationToken, Failure> {
-    let runtime = oblique_service::runtime(Some(1))?;
+    let runtime = oblique_service::runtime()?;
     let mut signals = runtime.block_on(async { StopSignals::catch() })?;
     let stop = CancellationToken::new();
     let trigger = stop.clone();
