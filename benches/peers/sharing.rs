@@ -20,8 +20,7 @@ pub(crate) fn run(card: &mut Scorecard) {
     write_names(&site, 100);
     let (plain, udp) = (free_address(), free_address());
     let upstream = site.target(&format!("dns.listen = '{plain}'\nservice.workers = 1"));
-    // Valgrind makes a daemon so slow that it would otherwise shed the load.
-    let settings = with_workers(WORKERS).replace("max-lag =", "max-lag = '1m'");
+    let settings = with_workers(WORKERS);
     let mut target = caching_target(&site, plain, &format!("{settings}\ndns.listen = '{udp}'"));
     let mut proxy = site.proxy(&[upstream.address], &settings);
     restart_under_tool(&site, &mut target, "oblique-target");

@@ -1,13 +1,22 @@
 //! What a query costs with four workers, beside its cost with one.
 
 use oblique_testkit::scorecard::median_round;
-use oblique_testkit::{Daemon, Site, free_address};
+use oblique_testkit::{Daemon, Site, free_address, stdout};
 
 use crate::load::{Load, caching_target, cost, lane, write_names};
 use crate::sealed::sealed_load;
-use crate::{AS_SHIPPED, Scorecard, pin, pin_beside_generator};
+use crate::{AS_SHIPPED, Scorecard, pin_beside_generator};
 
-pub(crate) fn run(card: &mut Scorecard) {
+/// The daemons may use either core, beside the generator.
+pub(crate) fn on_both_cores(card: &mut Scorecard) {
+    run(card, "0,1");
+}
+
+pub(crate) fn on_one_core(card: &mut Scorecard) {
+    run(card, "0");
+}
+
+fn run(card: &mut Scorecard, cores: &str) {
     let site = Site::default();
     let plain = free_address();
     let upstream = site.target(&format!("dns.listen = '{plain}'\nservice.workers = 1"));
@@ -19,8 +28,9 @@ pub(crate) fn run(card: &mut Scorecard) {
         let settings = with_workers(workers);
         let target = caching_target(&site, plain, &format!("{settings}\ndns.listen = '{udp}'"));
         let proxy = site.proxy(&[upstream.address], &settings);
-        pin(&site, &target);
-        pin(&site, &proxy);
+        for daemon in [&target, &proxy] {
+            stdout(&mut site.command(&format!("taskset -apc {cores} {}", daemon.pid())));
+        }
         cost(&site, &target, &format!("-s {udp} -n 1 -q 10"));
         let quic = |mode| {
             Load::Oblique(format!("{} -c 200 -q 200", lane(mode, target.dot, target.address)))
@@ -53,8 +63,10 @@ pub(crate) fn run(card: &mut Scorecard) {
     }
 }
 
+/// Workers that wait for a core, or run under Valgrind, must not shed the load for that.
 pub(crate) fn with_workers(count: usize) -> String {
-    AS_SHIPPED.replace("workers = 1", &format!("workers = {count}"))
+    let settings = AS_SHIPPED.replace("max-lag =", "max-lag = '1m'");
+    settings.replace("workers = 1", &format!("workers = {count}"))
 }
 
 struct Setup {
