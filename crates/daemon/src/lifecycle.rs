@@ -58,8 +58,9 @@ fn run_after<D: Daemon>(daemon: &D, predecessor: Option<&Predecessor>) -> Result
     if flags.exit_with_stdin {
         stop_when_stdin_closes();
     }
-    let count = service.workers.map(|count| count.get().into());
-    workers::run(count, live(daemon, config, program, predecessor)).context("starting")?
+    let count = service.workers.map_or_else(workers::default_count, |count| count.get().into());
+    let outcome = workers::run(count, live(daemon, config, program, predecessor));
+    outcome.context(format!("starting {count} workers"))?
 }
 
 async fn live<D: Daemon>(

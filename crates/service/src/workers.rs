@@ -18,10 +18,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{raise_descriptor_limit, runtime};
 
-/// Runs `main` to its end, with that many workers or one for each core. A process does so once.
-pub fn run<F: Future>(count: Option<usize>, main: F) -> io::Result<F::Output> {
+/// Runs `main` to its end, with that many workers. A process does so once.
+pub fn run<F: Future>(count: usize, main: F) -> io::Result<F::Output> {
     let own = runtime()?;
-    let threads = match count.unwrap_or_else(default_count) {
+    let threads = match count {
         1 => Vec::new(),
         count => (0..count).map(|_| runtime()).collect::<io::Result<_>>()?,
     };
@@ -48,6 +48,12 @@ pub fn run<F: Future>(count: Option<usize>, main: F) -> io::Result<F::Output> {
     let _ = all_ended.recv_timeout(CLEAN_UP_TIMEOUT);
     own.shutdown_timeout(CLEAN_UP_TIMEOUT);
     Ok(outcome)
+}
+
+/// Returns one for each core, unless they would take over a quarter of the descriptors.
+pub fn default_count() -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    cores.min(raise_descriptor_limit() as usize / (4 * DESCRIPTORS_EACH)).clamp(1, MAX)
 }
 
 /// Returns how many workers there are.
@@ -131,12 +137,6 @@ fn other(worker: usize) -> Option<&'static Handle> {
     let handles = HANDLES.get()?;
     let worker = worker.checked_rem(handles.len())?;
     (CURRENT.get() != Some(worker)).then(|| &handles[worker])
-}
-
-/// Workers may take a quarter of the descriptors.
-fn default_count() -> usize {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    cores.min(raise_descriptor_limit() as usize / (4 * DESCRIPTORS_EACH)).clamp(1, MAX)
 }
 
 struct RestoreCurrent(Option<usize>);

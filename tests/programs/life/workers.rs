@@ -9,7 +9,7 @@ use oblique_testkit::dns;
 use oblique_testkit::greedy::{Quic, framed};
 use oblique_testkit::web::{self, Bytes, Fake, ODOH};
 use oblique_testkit::{
-    Daemon, Process, Site, assert_has, eventually, free_address, meanwhile, runtime,
+    Daemon, Process, Site, assert_has, eventually, free_address, meanwhile, program, runtime,
 };
 use parking_lot::RwLock;
 
@@ -106,6 +106,24 @@ fn a_lookup_serves_every_workers_clients_after_the_one_that_started_it_has_left(
 }
 
 #[test]
+fn few_descriptors_mean_fewer_workers_by_default_and_a_clear_error_otherwise() {
+    let site = Site::default();
+    let mut target = site.target("");
+    target.kill();
+    let mut command = site.command("prlimit --nofile=200");
+    command.arg(program("oblique-target").get_program()).arg("--config").arg(&target.config);
+    target.process = Process::listening(&mut command, &site.path("few.log"), target.metrics);
+    assert_eq!(dot(&site, &target).ask("a.any.z.test"), ANY);
+    assert_eq!(udp_sockets(target.dot), 1);
+
+    target.kill();
+    set_workers(&target, 100);
+    target.process = Process::start(&mut command, &site.path("many.log"));
+    assert_eq!(target.process.wait().code(), Some(1));
+    assert_has!(target.log(), "starting 100 workers", "Too many open files");
+}
+
+#[test]
 fn a_second_daemon_cannot_join_the_first_ones_port() {
     let site = Site::default();
     let first = site.target("service.workers = 4");
@@ -188,11 +206,15 @@ fn connect(site: &Site, proxy: &Daemon) -> h2::client::SendRequest<Bytes> {
 }
 
 fn upgrade_to(target: &Daemon, workers: usize) {
+    set_workers(target, workers);
+    target.ctl("upgrade");
+}
+
+fn set_workers(target: &Daemon, workers: usize) {
     let old = std::fs::read_to_string(&target.config).unwrap();
     let others: Vec<_> = old.lines().filter(|line| !line.starts_with("service.workers")).collect();
     let new = format!("service.workers = {workers}\n{}", others.join("\n"));
     std::fs::write(&target.config, new).unwrap();
-    target.ctl("upgrade");
 }
 
 fn udp_sockets(address: SocketAddr) -> usize {
