@@ -10,8 +10,7 @@ use oblique_credentials::{ActiveCredentials, Credentials, FleetContext, KeyProvi
 use oblique_daemon::config::ServiceTable;
 use oblique_daemon::ctl::Reply;
 use oblique_daemon::{Common, Daemon, Environment, Flags, RestartOnly};
-use oblique_resolver::{CacheHandover, ResolverRules, ViewSettings};
-use oblique_resolver_ctl::Command;
+use oblique_resolver::{CacheHandover, ResolverRules};
 use oblique_server::{Doh, Server, Transport};
 use oblique_service::config::replace_unless_empty;
 use oblique_service::scope::listen_address;
@@ -20,6 +19,7 @@ use oblique_traces::Exporter;
 use oblique_upstream::ServerUrl;
 
 use crate::config::Config;
+use crate::control::Command;
 use crate::discovery::{Discovery, Stamp};
 use crate::live::{Live, Target};
 use crate::odoh::{KeyPlan, Keys, answer_fn};
@@ -101,6 +101,7 @@ impl<P: KeyProviders> Daemon for Args<P> {
         replace_unless_empty(&mut config.resolver.zones, &self.zone);
         let Config { acme, tls, keys, state_dir, .. } = config;
         self.certificates.apply(acme, tls, keys, state_dir);
+        config.resolver.zones_fail_alone = !self.flags.check;
         config.listen_by_default();
         config.limits.audiences = config.audiences();
         Ok(())
@@ -205,6 +206,10 @@ impl<P: KeyProviders> Daemon for Args<P> {
         Ok(())
     }
 
+    fn refused_files(running: &Running) -> Vec<String> {
+        running.target.resolver().refused_zones()
+    }
+
     fn report(running: &Running, status: &mut Status) {
         running.credentials.report(status);
         running.target.report(status);
@@ -215,14 +220,7 @@ impl<P: KeyProviders> Daemon for Args<P> {
         server: &Server,
         command: Command,
     ) -> Result<Reply, Failure> {
-        let target = &running.target;
-        let view = match &command {
-            Command::Trace(trace) => trace.view.clone(),
-            _ => None,
-        };
-        let view = view.as_deref().unwrap_or(ViewSettings::DEFAULT);
-        let own_answer = |question: &_| target.discovery_answer(question, view);
-        command.execute(&target.resolver(), server, None, own_answer).await
+        command.execute(&running.target, server).await
     }
 
     fn is_change(command: &Command) -> bool {
@@ -238,6 +236,6 @@ impl<P: KeyProviders> Daemon for Args<P> {
     }
 
     fn flush_command(name: &str) -> Option<Command> {
-        Some(Command::flush_zone(name))
+        Some(Command::Resolver(oblique_resolver_ctl::Command::flush_zone(name)))
     }
 }

@@ -5,6 +5,7 @@
 //! whose filters a query gets.
 
 mod config;
+mod control;
 mod daemon;
 mod discovery;
 mod dnstap;
@@ -14,4 +15,5 @@ mod odoh;
 mod views;
 mod web;
 
+pub use control::Command;
 pub use daemon::Args;

@@ -8,6 +8,7 @@ mod captures;
 mod clients;
 mod dnstap;
 mod ech;
+mod feeds;
 mod fleet;
 mod hosting;
 mod load;

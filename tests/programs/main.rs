@@ -6,6 +6,7 @@ mod configs;
 mod connections;
 mod control;
 mod demo;
+mod feeds;
 mod fixed_limits;
 mod forwarding;
 mod greedy_clients;

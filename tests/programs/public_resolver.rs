@@ -48,7 +48,7 @@ fn a_policy_zone_blocks_from_its_reload_on_and_a_bad_one_changes_nothing() {
     assert_eq!(promises(&first_stamp) - promises(&target.logged("stamp=")), 4);
 
     site.write("court.rpz", format!("{POLICY}\nother.example CNAME"));
-    assert_has!(target.try_ctl("reload").2, "court.rpz:4: bad CNAME data");
+    assert_has!(target.try_ctl("reload").1, "court.rpz:4: bad CNAME data");
     assert_has!(open.ask("new.bad.example"), "NXDomain");
 }
 

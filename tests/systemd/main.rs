@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 
 use oblique_testkit::dns::{self, Fake, ask};
 use oblique_testkit::systemd::Machine;
-use oblique_testkit::{Daemon, assert_has, eventually, meanwhile};
+use oblique_testkit::{Daemon, assert_has, eventually, meanwhile, web};
 
 #[test]
 fn the_stubs_unit_lives_its_whole_life() {
@@ -62,10 +62,10 @@ fn with_its_socket_unit_a_daemon_refuses_no_connection_in_a_restart_or_an_upgrad
 
     let proxy = Unit::new(&machine, "proxy", TLS);
     machine.run("systemctl start oblique-proxy.socket");
-    let request = || oblique_testkit::web::get("https://localhost:443/proxy");
+    let request = || web::get("https://localhost:443/proxy");
     let tls = machine.site.pki.client("h2");
     meanwhile(
-        |_| assert!(oblique_testkit::web::send(&tls, request()).status().is_client_error()),
+        |_| assert!(web::send(&tls, request()).status().is_client_error()),
         || {
             proxy.systemctl("restart");
             proxy.ctl("upgrade");
@@ -131,6 +131,27 @@ fn a_folder_store_outside_the_state_folder_gets_a_warning_whose_cure_works() {
     eventually("a registration", || machine.try_run("test -f /srv/store/machine.de.json").0 == 0);
     assert!(!target.ctl("status").contains("key store"));
     assert_has!(target.ctl("deny list"), "192.0.2.0/24");
+}
+
+#[test]
+fn the_targets_unit_fetches_a_policy_zone_and_has_it_after_a_crash() {
+    let (machine, upstream) = boot();
+    let zone = "@ SOA ns. me. 1 1 1 1w 60\nads.example.com CNAME .\n";
+    let host = web::Fake::new(&machine.site.pki, move |_| web::reply(200, "text/plain", zone));
+    let config = format!(
+        "{}\nresolver.ca = '/srv/site/ca.pem'\nresolver.policy-zones = {{url = 'https://{}/rpz'}}",
+        target_config(&upstream),
+        host.address
+    );
+    let target = Unit::new(&machine, "target", &config);
+    target.systemctl("start");
+    eventually("the copy", || machine.try_run("ls /var/lib/oblique-target/zone-*.copy").0 == 0);
+    target.ctl("block bad.example.com");
+    drop(host);
+    target.crash();
+    let mut open = dns::dot(localhost(853), &machine.site.pki.client("dot"));
+    assert_has!(open.ask("ads.example.com"), "NXDomain policy zone");
+    assert_has!(open.ask("bad.example.com"), "NXDomain blocked by the operator");
 }
 
 #[test]

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oblique_daemon::ctl::Reply;
+use oblique_resolver_ctl::{BlockTable, parse_zone, without_dot};
 use oblique_service::{Failure, Span};
 use oblique_wire::Name;
 use serde::Serialize;
 
-use super::{parse_name, without_dot};
-use crate::blocking::Scope;
+use crate::blocking::{Overrides, Scope};
 use crate::stub::Stub;
 
 /// With no duration, it lasts until it is taken back.
@@ -19,7 +19,7 @@ pub(super) fn allow(
     scope: Scope,
     duration: Option<Duration>,
 ) -> Result<Reply, Failure> {
-    let name = one_zone(name, "to allow every name, use pause")?;
+    let name = parse_zone(name, "to allow every name, use pause")?;
     let scope = checked(stub, scope, duration)?;
     stub.overrides.allow(name.clone(), scope.clone(), duration)?;
     let name = without_dot(&name);
@@ -33,18 +33,18 @@ pub(super) fn allow(
     Ok(Reply::new(text, Allowed { name, seconds: duration.map(|duration| duration.as_secs()) }))
 }
 
-pub(super) fn block(stub: &Stub, name: &str, undoes: bool) -> Result<Reply, Failure> {
-    let zone = one_zone(name, "that would block every name")?;
-    let name = without_dot(&zone);
-    let text = if !undoes {
-        stub.overrides.block(zone)?;
-        format!("{name} and the names below it are blocked")
-    } else if stub.overrides.unblock(&zone) {
-        format!("only the lists apply to {name} again")
-    } else {
-        return Err(Failure::new(format_args!("no command has blocked {name}; see `why`")));
-    };
-    Ok(Reply::new(text, Blocked { name, blocked: !undoes }))
+impl BlockTable for Overrides {
+    fn add(&self, name: Name) -> Result<(), Failure> {
+        Ok(self.block(name)?)
+    }
+
+    fn remove(&self, name: &Name) -> bool {
+        self.unblock(name)
+    }
+
+    fn names(&self) -> Vec<Name> {
+        self.rules().blocked.into_iter().map(|rule| rule.key).collect()
+    }
 }
 
 pub(super) fn pause(stub: &Stub, scope: Scope, duration: Duration) -> Result<Reply, Failure> {
@@ -71,12 +71,6 @@ pub(super) fn subscribe(stub: &Arc<Stub>, url: &str, undoes: bool) -> Result<Rep
     Ok(Reply::new(text, Subscribed { subscribed: !undoes }))
 }
 
-fn one_zone(name: &str, if_root: &str) -> Result<Name, Failure> {
-    let name = parse_name(name)?;
-    oblique_resolver::Wildcard::refuse(&name)?;
-    if name.is_root() { Err(Failure::new(if_root)) } else { Ok(name) }
-}
-
 /// A rule for a group that the config has lost can still be taken back.
 fn checked(stub: &Stub, scope: Scope, duration: Option<Duration>) -> Result<Scope, Failure> {
     if let Some(group) = &scope.group
@@ -95,12 +89,6 @@ fn checked(stub: &Stub, scope: Scope, duration: Option<Duration>) -> Result<Scop
 struct Allowed {
     name: String,
     seconds: Option<u64>,
-}
-
-#[derive(Serialize)]
-struct Blocked {
-    name: String,
-    blocked: bool,
 }
 
 #[derive(Serialize)]

@@ -4,11 +4,12 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use oblique_daemon::ctl::Reply;
+use oblique_resolver_ctl::{Accept, Block};
 use oblique_server::Server;
 use oblique_service::{Failure, Span};
 use serde::{Deserialize, Serialize};
 
-use super::changes::{allow, block, pause, subscribe};
+use super::changes::{allow, pause, subscribe};
 use super::{close_portal, explain, open_portal, parse_name};
 use crate::blocking::Scope;
 use crate::devices::{DeviceName, Origin};
@@ -43,14 +44,10 @@ pub enum Command {
         #[command(flatten)]
         scope: Scope,
     },
-    /// Stub: block a name, and all below it, until that is undone
-    Block {
-        /// The name, or a URL
-        name: String,
-        /// Take the block back
-        #[arg(long)]
-        undo: bool,
-    },
+    /// Block a name, and all below it, until that is taken back
+    Block(Block),
+    /// Target: put into force a zone's new copy, which has shrunk or whose serial has gone back
+    Accept(Accept),
     /// Stub: add a block list without changing the config
     Subscribe {
         /// Where it is downloaded from
@@ -85,8 +82,9 @@ impl Command {
     pub(crate) fn is_change(&self) -> bool {
         match self {
             Self::Why { .. } => false,
-            Self::Allow { .. }
-            | Self::Block { .. }
+            Self::Block(block) => block.is_change(),
+            Self::Accept(_)
+            | Self::Allow { .. }
             | Self::Subscribe { .. }
             | Self::Pause { .. }
             | Self::Portal { .. } => true,
@@ -105,7 +103,8 @@ impl Command {
             Self::Allow { name, duration, always, scope } => {
                 allow(stub, &name, scope, (!always).then_some(duration.0))
             }
-            Self::Block { name, undo } => block(stub, &name, undo),
+            Self::Block(block) => block.execute(&*stub.overrides),
+            Self::Accept(_) => Err(Failure::new("only a target has such zones")),
             Self::Subscribe { url, undo } => subscribe(stub, &url, undo),
             Self::Pause { duration, scope } => pause(stub, scope, duration.0),
             Self::Portal { end: false } => open_portal(stub).await,

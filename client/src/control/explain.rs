@@ -5,7 +5,8 @@ use std::net::IpAddr;
 
 use oblique_blocklist::Verdict;
 use oblique_resolver::{Place, View};
-use oblique_service::{Failure, how_long};
+use oblique_resolver_ctl::without_dot;
+use oblique_service::how_long;
 use oblique_wire::{Name, Question, RecordType};
 use serde::Serialize;
 
@@ -33,27 +34,6 @@ pub(crate) struct Explanation {
     /// The rule is in one of the group's own lists, so only an allowance for the group lifts it.
     #[serde(skip)]
     pub(crate) is_groups_rule: bool,
-}
-
-/// Reads a name, or takes it from a URL that has been pasted from a browser.
-pub(crate) fn parse_name(text: &str) -> Result<Name, Failure> {
-    let text = text.trim();
-    // An address bar hides the scheme. The names of classless reverse zones hold a slash too.
-    let url = match text {
-        _ if text.contains("://") => url::Url::parse(text).ok(),
-        _ if text.contains(['/', ':', '?', '#'])
-            && !text.trim_end_matches('.').ends_with(".arpa") =>
-        {
-            url::Url::parse(&format!("https://{text}")).ok()
-        }
-        _ => None,
-    };
-    Ok(url.as_ref().and_then(url::Url::host_str).unwrap_or(text).parse()?)
-}
-
-pub(crate) fn without_dot(name: &Name) -> String {
-    let text = name.to_string();
-    if name.is_root() { text } else { text[..text.len() - 1].to_owned() }
 }
 
 /// Explains what `device` gets for the name. Unless a rule stops the name itself, it is looked up,

@@ -15,7 +15,8 @@ use serde::Serialize;
 use crate::plain::Reason;
 use crate::stub::{Portal, Stub};
 pub use command::Command;
-pub(crate) use explain::{Explanation, explain, parse_name, without_dot};
+pub(crate) use explain::{Explanation, explain};
+pub(crate) use oblique_resolver_ctl::{parse_name, without_dot};
 
 pub(crate) async fn open_portal(stub: &Arc<Stub>) -> Result<Reply, Failure> {
     let servers = stub.live().plain.servers_for(Reason::Portal);

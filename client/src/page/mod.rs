@@ -16,6 +16,7 @@ use bytes::Bytes;
 use http::header::{CONTENT_TYPE, LOCATION, SET_COOKIE, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use oblique_daemon::ctl::Controller;
+use oblique_resolver_ctl::Block;
 use oblique_server::{Client, HttpService, text_response};
 use oblique_service::{Failure, Span};
 use oblique_wire::RecordType;
@@ -131,7 +132,9 @@ impl Page {
             "/allow/always" => {
                 Command::Allow { name, duration: Span::seconds(0), always: true, scope }
             }
-            "/block" | "/unblock" => Command::Block { name, undo: action == "/unblock" },
+            "/block" | "/unblock" => {
+                Command::Block(Block { name: Some(name), undo: action == "/unblock", action: None })
+            }
             "/subscribe" | "/unsubscribe" => {
                 Command::Subscribe { url: field("url").to_owned(), undo: action == "/unsubscribe" }
             }

@@ -61,6 +61,11 @@ pub trait Daemon: 'static {
     /// Switches to a new config. The caller does so for the limits and the listeners.
     fn reload(running: &Self::Running, prepared: Self::Prepared) -> Result<(), Failure>;
 
+    /// Says which files the last reload has refused without failing as a whole.
+    fn refused_files(_running: &Self::Running) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Adds its own entries and problems to what `oblique ctl status` and `/readyz` report.
     fn report(running: &Self::Running, status: &mut Status);
 

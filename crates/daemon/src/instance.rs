@@ -152,7 +152,11 @@ impl<'a, D: Daemon> Instance<'a, D> {
             text = format!("{text}, but {warning}");
         }
         tracing::info!("reloaded");
-        Ok(Reply::new(text, Reloaded { reloaded: true, needs_restart }))
+        let refused = D::refused_files(&self.running);
+        text.extend(refused.iter().map(|refusal| format!("\n{refusal}")));
+        let is_success = refused.is_empty();
+        let json = Reloaded { reloaded: true, needs_restart, refused };
+        Ok(Reply { is_success, ..Reply::new(text, json) })
     }
 
     async fn try_reload(&self) -> Result<Vec<&'static str>, Failure> {
@@ -200,6 +204,7 @@ struct Uptime {
 struct Reloaded {
     reloaded: bool,
     needs_restart: bool,
+    refused: Vec<String>,
 }
 
 #[derive(Serialize)]

@@ -2,12 +2,19 @@
 //!
 //! Read [`Command`] first, and then `execute.rs`, which carries each one out.
 
+mod accept;
+mod block;
 mod execute;
+mod names;
 
 use oblique_daemon::ctl::Sample;
 use oblique_service::Span;
 use oblique_wire::Name;
 use serde::{Deserialize, Serialize};
+
+pub use accept::Accept;
+pub use block::{Block, BlockAction, BlockTable};
+pub use names::{parse_name, parse_zone, without_dot};
 
 /// What an operator can ask of a daemon that resolves names.
 #[derive(Clone, Debug, clap::Subcommand, Serialize, Deserialize)]

@@ -29,7 +29,10 @@ pub(crate) trait ZoneKind: Send + Sync + 'static {
     fn finish(&self, builder: Self::Builder) -> Result<(Self::Zone, usize), Failure>;
 
     /// Is called after another edition, or none, has come into force.
-    fn note_change(&self, zone: Option<&Self::Zone>);
+    fn note_change(&self) {}
+
+    /// Logs what is odd about an edition that has just been read from its source.
+    fn remark_on(&self, _zone: &Self::Zone) {}
 }
 
 pub(super) struct Edition<Z> {

@@ -158,10 +158,15 @@ impl<K: ZoneKind> Feed<K> {
     /// Takes what an attempt to read or fetch the zone has given.
     pub(super) fn offer(&self, outcome: Result<Edition<K::Zone>, Failure>) {
         let mut state = self.state.lock();
-        match outcome {
-            Ok(edition) => self.judge(&mut state, edition),
-            Err(cause) => self.set_problem(&mut state, cause.to_string()),
+        let edition = match outcome {
+            Ok(edition) => edition,
+            Err(cause) => return self.set_problem(&mut state, cause.to_string()),
+        };
+        if state.good.as_ref().is_none_or(|good| good.facts.digest != edition.facts.digest) {
+            tracing::info!(serial = edition.facts.soa.serial, "read {}", self.title);
+            self.reader.kind.remark_on(&edition.zone);
         }
+        self.judge(&mut state, edition);
     }
 
     /// Notes that the source still has the good or the held edition, whichever has `digest`.
@@ -220,7 +225,7 @@ impl<K: ZoneKind> Feed<K> {
             return;
         }
         self.current.store(zone.clone());
-        self.reader.kind.note_change(zone.as_deref());
+        self.reader.kind.note_change();
         if zone.is_none() {
             tracing::error!("{} has expired, and is no longer in force", self.title);
         }
@@ -261,12 +266,11 @@ impl<K: ZoneKind> Feed<K> {
     }
 
     fn install(&self, state: &mut State<K::Zone>, mut edition: Edition<K::Zone>) {
-        match &state.good {
-            // Cached answers need not be checked again for rules that are the same.
-            Some(good) if good.facts.digest == edition.facts.digest => {
-                edition.zone = good.zone.clone();
-            }
-            _ => tracing::info!(serial = edition.facts.soa.serial, "read {}", self.title),
+        // Cached answers need not be checked again for rules that are the same.
+        if let Some(same) = &state.good
+            && same.facts.digest == edition.facts.digest
+        {
+            edition.zone = same.zone.clone();
         }
         (state.good, state.held, state.problem) = (Some(edition), None, None);
         self.publish(state);
@@ -305,9 +309,8 @@ impl<K: ZoneKind> Feed<K> {
 
     /// In Unix seconds. A file is the operator's own word, and never expires.
     fn expiry(&self, edition: &Edition<K::Zone>) -> Option<u64> {
-        let lifetime = edition.facts.soa.expire.clamp(MIN_EXPIRE, MAX_EXPIRE);
         let is_file = matches!(self.supply, Supply::File);
-        (!is_file).then(|| edition.checked_at + u64::from(lifetime))
+        (!is_file).then(|| edition.checked_at + edition.facts.soa.expire_after().as_secs())
     }
 
     fn has_expired(&self, edition: &Edition<K::Zone>) -> bool {
@@ -335,7 +338,3 @@ impl Supply {
         })
     }
 }
-
-/// Someone should have time to answer the alert before a zone's blocks are lifted.
-const MIN_EXPIRE: u32 = 86_400;
-const MAX_EXPIRE: u32 = 24 * 7 * 86_400;

@@ -17,7 +17,7 @@ use super::edition::{Edition, Whereabouts, ZoneKind};
 use super::feed::{Feed, Supply};
 use super::receiver::{Reply, Request};
 use super::transfer::{MAX_ZONE_BYTES, Primary, TransferError};
-use super::zone_data::{Digest, Soa, ZoneData, is_later};
+use super::zone_data::{Digest, ZoneData, is_later};
 
 /// What a daemon does with a feed, whatever kind of zone it has.
 pub(crate) trait AnyFeed: Send + Sync {
@@ -88,7 +88,7 @@ enum News {
 
 impl<K: ZoneKind> Feed<K> {
     async fn keep_current(self: &Arc<Self>) {
-        let mut first_retry = MIN_WAIT;
+        let mut first_retry = Duration::from_secs(1);
         loop {
             let news = match &self.supply {
                 Supply::File => return self.take_news(Ok(News::None)).await,
@@ -138,10 +138,8 @@ impl<K: ZoneKind> Feed<K> {
     /// The SOA's refresh time, or its retry time after a failure.
     fn timer(&self) -> Option<Duration> {
         let state = self.state.lock();
-        let Soa { refresh, retry, .. } = state.good.as_ref()?.facts.soa;
-        let (seconds, longest) =
-            if state.problem.is_none() { (refresh, MAX_REFRESH) } else { (retry, MAX_RETRY) };
-        Some(Duration::from_secs(seconds.into()).clamp(MIN_WAIT, longest))
+        let soa = state.good.as_ref()?.facts.soa;
+        Some(if state.problem.is_none() { soa.refresh_after() } else { soa.retry_after() })
     }
 
     /// The good edition and the held one, as far as they came from this source and are at hand.
@@ -212,9 +210,6 @@ impl<K: ZoneKind> Feed<K> {
     }
 }
 
-const MIN_WAIT: Duration = Duration::from_secs(1);
-const MAX_REFRESH: Duration = Duration::from_hours(24);
-const MAX_RETRY: Duration = Duration::from_hours(1);
 /// Until a zone has come once, its timers are not known.
 const MAX_FIRST_RETRY: Duration = Duration::from_mins(5);
 /// How many times as long a feed rests as it has worked.

@@ -21,3 +21,6 @@ pub(crate) use edition::ZoneKind;
 pub(crate) use feed::Feed;
 pub(crate) use follow::AnyFeed;
 pub(crate) use root::RootZone;
+
+#[cfg(test)]
+mod tests;

@@ -98,9 +98,6 @@ impl ZoneKind for VerifiedRoot {
     fn finish(&self, records: Vec<Record>) -> Result<(LocalRoot, usize), Failure> {
         Ok((check_fetched_root_zone(&records, &self.anchors, self.network.unix_time())?, 0))
     }
-
-    /// What was learnt from the last edition holds for its TTL, as if a root server had given it.
-    fn note_change(&self, _: Option<&LocalRoot>) {}
 }
 
 #[derive(Serialize)]

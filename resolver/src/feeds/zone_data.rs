@@ -1,5 +1,7 @@
 //! All records of a zone in one buffer, as they are stored and as an IXFR changes them.
 
+use std::time::Duration;
+
 use aws_lc_rs::digest::{SHA256, digest};
 use oblique_wire::{Name, RecordType};
 use serde::{Deserialize, Serialize};
@@ -75,6 +77,19 @@ impl Soa {
             std::array::from_fn(|index| u32::from_be_bytes(numbers[index]));
         (record.rtype == RecordType::SOA).then_some(Self { serial, refresh, retry, expire })
     }
+
+    pub(super) fn refresh_after(self) -> Duration {
+        Duration::from_secs(self.refresh.clamp(1, DAY).into())
+    }
+
+    pub(super) fn retry_after(self) -> Duration {
+        Duration::from_secs(self.retry.clamp(1, HOUR).into())
+    }
+
+    /// Someone should have time to answer the alert before a zone's blocks are lifted.
+    pub(super) fn expire_after(self) -> Duration {
+        Duration::from_secs(self.expire.clamp(DAY, 24 * 7 * DAY).into())
+    }
 }
 
 /// Whether the serial `one` comes after `other`, where serials wrap around (RFC 1982).
@@ -92,3 +107,6 @@ fn first_record(bytes: &[u8]) -> Option<(Record, usize)> {
     let (rtype, ttl) = (RecordType(u16::from_be_bytes(*rtype)), u32::from_be_bytes(*ttl));
     Some((Record { owner, rtype, ttl, data: data.to_vec() }, bytes.len() - rest.len()))
 }
+
+const HOUR: u32 = 3_600;
+const DAY: u32 = 24 * HOUR;

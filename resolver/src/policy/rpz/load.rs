@@ -60,9 +60,12 @@ impl ZoneKind for Policy {
         Ok((zone, rules))
     }
 
-    fn note_change(&self, zone: Option<&PolicyZone>) {
+    fn note_change(&self) {
         self.version.renew();
-        if let Some(zone) = zone.filter(|zone| zone.unsupported.count > 0) {
+    }
+
+    fn remark_on(&self, zone: &PolicyZone) {
+        if zone.unsupported.count > 0 {
             tracing::warn!("{}", zone.unsupported);
         }
     }
