@@ -3,6 +3,26 @@ rule_files: [alerts.yml]
 tests:
   - interval: 1m
     input_series:
+      - {series: 'oblique_policy_zone_failing{instance="bad",zone="a"}', values: 1x40}
+      - {series: 'oblique_policy_zone_failing{instance="good",zone="a"}', values: 1x20 0x5 1x15}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="ObliquePolicyZoneFailing",alertstate="firing"})
+        eval_time: 35m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'oblique_policy_zone_failing{instance="bad",zone="a"}', values: 1x30}
+      - {series: 'oblique_policy_zone_rules{instance="bad",zone="a"}', values: 0x30}
+      - {series: 'oblique_policy_zone_failing{instance="good",zone="stale"}', values: 1x30}
+      - {series: 'oblique_policy_zone_rules{instance="good",zone="stale"}', values: 9x30}
+      - {series: 'oblique_policy_zone_failing{instance="good",zone="empty"}', values: 0x30}
+      - {series: 'oblique_policy_zone_rules{instance="good",zone="empty"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="ObliquePolicyZoneMissing",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+  - interval: 1m
+    input_series:
       - {series: 'oblique_cut_off{instance="bad"}', values: 1x30}
       - {series: 'oblique_cut_off{instance="good"}', values: 0x30}
     promql_expr_test:

@@ -153,6 +153,20 @@ groups:
         annotations:
           summary: The last upgrade failed, so the old program still runs.
           runbook_url: docs/on-call.md#obliqueupgradefailed
+      - alert: ObliquePolicyZoneFailing
+        expr: oblique_policy_zone_failing == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The policy zone {{ $labels.zone }} is not being kept current.
+          runbook_url: docs/on-call.md#obliquepolicyzonefailing
+      - alert: ObliquePolicyZoneMissing
+        expr: oblique_policy_zone_failing == 1 and oblique_policy_zone_rules == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The policy zone {{ $labels.zone }} is not in force.
+          runbook_url: docs/on-call.md#obliquepolicyzonemissing
       - alert: ObliqueStubUnencrypted
         expr: rate(oblique_plain_queries_total{reason="fallback"}[5m]) > 0
         labels: {severity: critical}
