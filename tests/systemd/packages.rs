@@ -44,8 +44,10 @@ fn removing_the_stubs_package_undoes_setup_and_an_upgrade_does_not() {
                  -type f -exec cksum {} + -o -type l -printf '%p %l\\n' | sort",
         )
     };
-    let before = files();
     machine.run(&format!("{INSTALL} {STUB}"));
+    machine
+        .run("getent group oblique-secrets; ls /usr/share/oblique/systemd/drop-ins/secrets.conf");
+    let before = files();
     configure(&machine, "client", &stub_config(&target));
     machine.run("oblique setup --yes");
     assert_has!(look_up(), ADDRESS);
