@@ -236,6 +236,7 @@ impl Client {
             self.0.has_backlog.store(true, Relaxed);
         }
         self.0.source.flood.lock().note_served(grant.was_slow, Instant::now);
+        self.scheduler().crowd.lock().note_served(grant.was_slow, Instant::now);
         Ok(())
     }
 
@@ -292,7 +293,13 @@ impl Client {
 
     /// Returns whether the source is kept from opening a connection, after a flood of queries.
     pub(crate) fn is_restricted(&self) -> bool {
-        let is_restricted = !self.0.source.flood.lock().admits_connection(Instant::now());
+        let (source, now) = (&self.0.source, Instant::now());
+        if source.is_shut_out.load(Relaxed) && self.scheduler().crowd.lock().admits_connection(now)
+        {
+            source.is_shut_out.store(false, Relaxed);
+        }
+        let is_restricted =
+            source.is_shut_out.load(Relaxed) || !source.flood.lock().admits_connection(now);
         if is_restricted {
             self.note_refusal(Refusal::OverloadHandshake);
         }
@@ -340,13 +347,27 @@ impl Client {
         if self.is_flooding() {
             return;
         }
+        let is_active = is_active_connection.load(Relaxed);
         // A source keeps a connection for each worker, or one might have nothing left to do.
-        let may_close = is_active_connection.load(Relaxed)
-            && source.active_connections.load(Relaxed) as usize > workers::count();
-        if source.flood.lock().note_refused(may_close, Instant::now) {
+        let has_spare = source.active_connections.load(Relaxed) as usize > workers::count();
+        let mut flood = source.flood.lock();
+        let must_close = flood.note_refused(is_active && has_spare, Instant::now);
+        let is_culprit = is_active && flood.is_excessive();
+        drop(flood);
+        if must_close || (!has_spare && self.note_refused_in_crowd(is_culprit)) {
             self.set_active(false);
             is_flooding.store(true, Relaxed);
         }
+    }
+
+    /// Returns whether the source is shut out. Only one that `is_culprit` by itself can be.
+    fn note_refused_in_crowd(&self, is_culprit: bool) -> bool {
+        let may_close = is_culprit && self.scheduler().is_crowded();
+        let must_close = self.scheduler().crowd.lock().note_refused(may_close, Instant::now);
+        if must_close {
+            self.0.source.is_shut_out.store(true, Relaxed);
+        }
+        must_close
     }
 }
 
@@ -359,6 +380,31 @@ mod tests {
     use std::net::Ipv6Addr;
 
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn in_a_crowd_a_flooding_source_loses_its_last_connection_until_there_is_room() {
+        let limits = Limits::default();
+        let clients = Arc::new(Clients::new(&limits));
+        let connect = |host| {
+            let client = clients.identify([192, 0, 2, host].into(), &limits);
+            client.set_active(true);
+            let tickets = [client.request_turn(0), client.request_turn(0)];
+            (client, tickets)
+        };
+        let is_closed_after = |client: &Client, refusals| {
+            (0..refusals).for_each(|_| client.note_shed_query());
+            client.is_flooding()
+        };
+        let few: Vec<_> = (0..8).map(connect).collect();
+        let (heavy, light) = (&few[0].0, &few[1].0);
+        assert!(!is_closed_after(heavy, 1000));
+
+        let _ninth = connect(8);
+        assert!(!is_closed_after(light, 20) && is_closed_after(heavy, 1));
+        assert!(heavy.is_restricted() && !light.is_restricted() && !connect(9).0.is_restricted());
+        tokio::time::advance(std::time::Duration::from_millis(30)).await;
+        assert!(!heavy.is_restricted());
+    }
 
     #[test]
     fn an_ipv6_network_waits_as_one_source_and_its_light_sources_not_behind_its_heavy_ones() {

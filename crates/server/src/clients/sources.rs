@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use ipnet::IpNet;
 use parking_lot::Mutex;
@@ -54,6 +54,8 @@ pub(super) struct Source {
     pub(super) seats: AtomicU64,
     pub(super) in_flight: InFlight,
     pub(super) flood: Mutex<FloodControl>,
+    /// Whether it has lost a connection as one of a crowd, and waits for room to come back.
+    pub(super) is_shut_out: AtomicBool,
     /// When its allowance of queries will be whole again, in nanoseconds since `epoch`. Unlike a
     /// `Bucket`, this needs no lock, which a proxy's queries would take on every worker.
     whole_at: AtomicU64,
@@ -108,6 +110,7 @@ impl Source {
             seats: AtomicU64::new(0),
             in_flight: InFlight::default(),
             flood: Mutex::default(),
+            is_shut_out: AtomicBool::new(false),
             whole_at: AtomicU64::new(0),
             epoch,
         }

@@ -62,6 +62,11 @@ impl<T> FairQueue<T> {
         self.len
     }
 
+    /// Returns how many sources are waiting, or have just been served.
+    pub(super) fn sources(&self) -> usize {
+        self.sources.len()
+    }
+
     /// Returns whether a new item of that flow would wait too long, and so must be refused.
     pub(super) fn is_full(&self, id: FlowId) -> bool {
         self.is_filled_to(id, |limit| limit)

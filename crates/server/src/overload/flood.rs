@@ -4,12 +4,14 @@
 //! processor on refusals alone. Its connections are therefore closed one by one, until the rest
 //! bring about as much as can be answered. They are let back one by one as room appears, and more
 //! slowly each time that there proves to be none.
+//!
+//! A crowd of sources with one connection each is treated in the same way, as a whole.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// How one source has fared under overload.
+/// How one source, or a worker's crowd of them, has fared under overload.
 #[derive(Debug, Default)]
 pub(crate) struct FloodControl {
     /// Refusals beyond the tolerated share of the answers.
@@ -44,7 +46,7 @@ impl FloodControl {
     /// The busier a connection is, the likelier it is to bring the refusal that tips the balance.
     pub(crate) fn note_refused(&mut self, may_close: bool, now: impl FnOnce() -> Instant) -> bool {
         self.excess = (self.excess + ANSWERS_PER_REFUSAL).min(MAX_EXCESS);
-        if self.excess < MAX_EXCESS || !may_close {
+        if !self.is_excessive() || !may_close {
             return false;
         }
         let now = now();
@@ -67,6 +69,11 @@ impl FloodControl {
             has_admitted: false,
         });
         true
+    }
+
+    /// Returns whether enough has been refused to close a connection.
+    pub(crate) fn is_excessive(&self) -> bool {
+        self.excess >= MAX_EXCESS
     }
 
     /// Returns whether the source may open another connection.

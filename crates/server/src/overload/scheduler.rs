@@ -19,7 +19,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 use super::fair_queue::FairQueue;
-use super::{FlowId, Overloaded};
+use super::{FloodControl, FlowId, Overloaded};
 use crate::metrics;
 
 /// The kinds of costly work. Each has its own budget and queue.
@@ -37,6 +37,8 @@ pub(crate) struct Scheduler {
     max_lag_micros: AtomicU64,
     /// Tells the refilling task that a budget is running out.
     needs_refill: Notify,
+    /// How the sources that have no connection to spare have fared together.
+    pub(crate) crowd: Mutex<FloodControl>,
 }
 
 /// The right to do one piece of work, now or after a wait.
@@ -75,6 +77,7 @@ impl Scheduler {
             queries: Lane::new(),
             max_lag_micros: AtomicU64::new(max_lag.as_micros() as u64),
             needs_refill: Notify::new(),
+            crowd: Mutex::default(),
         }
     }
 
@@ -114,6 +117,12 @@ impl Scheduler {
     pub(crate) fn has_too_many_handshakes(&self, flow: FlowId) -> bool {
         let lane = &self.handshakes;
         lane.budget.load(Relaxed) <= 0 && lane.state.lock().queue.is_half_full(flow)
+    }
+
+    /// Returns whether so many sources have queries waiting that one of them may be shut out. Fewer
+    /// can do little harm with a connection each, since those are read only now and then.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.queries.state.lock().queue.sources() > MAX_SOURCES_WITHOUT_CROWD
     }
 
     /// Returns how many pieces of work are waiting.
@@ -228,6 +237,7 @@ fn adapt(budget: usize, spent: Duration, aim: Duration) -> usize {
 const TURNS_PER_MAX_LAG: u32 = 10;
 /// The reserve comes on top of the budget, and is this many times smaller.
 const BUDGET_PER_RESERVE: usize = 8;
+const MAX_SOURCES_WITHOUT_CROWD: usize = 8;
 const HANDSHAKES_PER_TURN: usize = 2;
 const MIN_QUERIES_PER_TURN: usize = 8;
 const MAX_QUERIES_PER_TURN: usize = 512;
