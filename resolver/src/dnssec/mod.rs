@@ -6,6 +6,7 @@
 mod aggressive;
 mod anchors;
 mod denial;
+mod early_keys;
 mod entry_points;
 mod keys;
 mod rollover;

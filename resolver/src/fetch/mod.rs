@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use oblique_wire::{Header, Name, Question, RecordType};
+use tokio::sync::watch;
 
 use crate::cache::{Flush, LinkCache};
 use crate::dnssec::{Coverage, Security, Validator};
@@ -13,7 +14,7 @@ use crate::floods::Floods;
 use crate::lookup::{Context, LookupError, StepKind};
 use crate::metrics::METRICS;
 use crate::records::{KnownLink, Status};
-use crate::recursion::Fetched;
+use crate::recursion::{Fetched, ZoneAsked};
 use crate::upstreams::Upstreams;
 pub(crate) use in_flight::{InFlight, SharedLookup};
 
@@ -117,9 +118,24 @@ impl Fetcher {
         at_hand: Option<Arc<KnownLink>>,
         context: &Context,
     ) -> Result<KnownLink, LookupError> {
+        let (zone_asked, zones) = watch::channel(None);
+        tokio::select! {
+            biased;
+            outcome = self.receive_and_validate(question, at_hand, &zone_asked, context) => outcome,
+            never = self.validator.fetch_keys_early(question, zones, context) => match never {},
+        }
+    }
+
+    async fn receive_and_validate(
+        &self,
+        question: &Question,
+        at_hand: Option<Arc<KnownLink>>,
+        zone_asked: &ZoneAsked,
+        context: &Context,
+    ) -> Result<KnownLink, LookupError> {
         let known = match at_hand {
             Some(known) => Arc::unwrap_or_clone(known),
-            None => self.receive(question, context).await?,
+            None => self.receive(question, zone_asked, context).await?,
         };
         if question.checking_disabled {
             return Ok(KnownLink { status: Status::Insecure, ..known });
@@ -138,6 +154,7 @@ impl Fetcher {
     async fn receive(
         &self,
         question: &Question,
+        zone_asked: &ZoneAsked,
         context: &Context,
     ) -> Result<KnownLink, LookupError> {
         self.floods().charge(question, context.requester)?;
@@ -148,7 +165,7 @@ impl Fetcher {
             self.upstreams.recursor.defend(question, context.requester)?;
         }
         let Fetched { link, rest } =
-            self.upstreams.fetch_by(route, &forwarded, &[], context).await?;
+            self.upstreams.fetch_by(route, &forwarded, &[], Some(zone_asked), context).await?;
         let is_forwarded = route.source.is_some();
         let is_vouched_for = rest.as_ref().is_some_and(|reply| reply.header.has(Header::AD));
         let status_of =

@@ -90,7 +90,8 @@ impl Recursor {
                 return Err(HostFault::TooDeep);
             }
             let dependents = [request.dependents, std::slice::from_ref(zone)].concat();
-            let request = Request { dependents: &dependents, avoid: &[], ..request };
+            let request =
+                Request { dependents: &dependents, avoid: &[], zone_asked: None, ..request };
             let found = self.follow_to_addresses(&host, rtype, request).await;
             let (addresses, ttl) = found.map_err(HostFault::Lookup)?;
             let bytes = addresses.as_deref().map_or(0, size_of_val);

@@ -227,6 +227,10 @@ impl<'a> PendingQuestion<'a> {
         context.trace(StepKind::Query, || {
             format!("{} {} to {attempt}", question.name, question.qtype)
         });
+        // Only now is a server's address known, so the query for the keys need not look one up too.
+        if let Some(zone_asked) = self.request.zone_asked.filter(|_| self.first_sent.is_none()) {
+            zone_asked.send_replace(Some(delegation.zone.clone()));
+        }
         let exchange = exchange(recursor, attempt, question, &delegation.zone);
         self.pending.push_query(exchange.map(|done| Event::Exchanged(Box::new(done))).boxed());
 

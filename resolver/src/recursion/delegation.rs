@@ -79,6 +79,10 @@ impl Delegation {
         Some(link)
     }
 
+    pub(super) fn has_ds(&self) -> bool {
+        self.ds.as_ref().and_then(Link::set).is_some_and(|set| set.rtype == RecordType::DS)
+    }
+
     pub(super) fn glue_of(&self, host: &Name) -> impl Iterator<Item = IpAddr> {
         self.glue.iter().filter(move |(name, _)| name == host).map(|(_, address)| *address)
     }

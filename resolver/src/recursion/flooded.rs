@@ -56,7 +56,13 @@ impl Recursor {
         };
         let times_out = |(name, qtype)| async move {
             let question = Question { dnssec_ok: true, ..Question::new(name, qtype) };
-            let request = Request { question: &question, avoid: &[], dependents: &[], context };
+            let request = Request {
+                question: &question,
+                avoid: &[],
+                dependents: &[],
+                zone_asked: None,
+                context,
+            };
             let error = zone_lookup.ask(request, retry_limits).await.err();
             matches!(
                 error.as_ref().and_then(LookupError::zone_fault),

@@ -29,5 +29,5 @@ mod walk;
 pub(crate) use classify::Fetched;
 pub(crate) use hints::root_servers;
 pub(crate) use local_root::LocalRoot;
-pub(crate) use recursor::Recursor;
+pub(crate) use recursor::{Recursor, ZoneAsked};
 pub(crate) use saved::SavedServers;

@@ -40,8 +40,13 @@ impl Recursor {
     async fn ask_for_root_servers(self: &Arc<Self>) -> Option<Delegation> {
         let context = Context::new(LOOKUP_TIMEOUT);
         let question = Question { dnssec_ok: true, ..Question::new(Name::root(), RecordType::NS) };
-        let request =
-            Request { question: &question, avoid: &[], dependents: &[], context: &context };
+        let request = Request {
+            question: &question,
+            avoid: &[],
+            dependents: &[],
+            zone_asked: None,
+            context: &context,
+        };
         let zone_lookup = ZoneLookup {
             recursor: self,
             delegation: &self.root_hints,

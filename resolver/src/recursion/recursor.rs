@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use oblique_wire::{Name, Question, RecordType};
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 
 use super::delegation::Delegation;
@@ -34,7 +34,7 @@ pub(crate) struct Recursor {
     pub(super) addresses: Expiring<(Name, RecordType), HostAddresses>,
     pub(super) failures: FailureCache,
     pub(super) health: Health,
-    pub(super) spare_sockets: Semaphore,
+    pub(crate) spare_sockets: Semaphore,
     pub(crate) floods: Floods,
 }
 
@@ -57,8 +57,12 @@ pub(super) struct Request<'a> {
     pub(super) avoid: &'a [SocketAddr],
     /// The zones that are waiting for this answer to learn their servers' addresses, outermost first.
     pub(super) dependents: &'a [Name],
+    pub(super) zone_asked: Option<&'a ZoneAsked>,
     pub(super) context: &'a Context,
 }
+
+/// Tells a validator which zone's servers are being asked, so that it can fetch the keys meanwhile.
+pub(crate) type ZoneAsked = watch::Sender<Option<Name>>;
 
 impl Recursor {
     /// Its caches take at most `max_bytes`.

@@ -10,7 +10,8 @@ use tokio::time::Instant;
 use super::ask::{RetryLimits, ZoneLookup};
 use super::classify::{Fetched, Outcome};
 use super::delegation::Delegation;
-use super::recursor::{Recursor, Request};
+use super::health::Condition;
+use super::recursor::{Recursor, Request, ZoneAsked};
 use crate::lookup::{Context, LookupError, StepKind, ZoneFault};
 
 /// Where the walk stands.
@@ -30,11 +31,13 @@ impl Recursor {
         self: &Arc<Self>,
         question: &Question,
         avoid: &[SocketAddr],
+        zone_asked: Option<&ZoneAsked>,
         context: &Context,
     ) -> Result<Fetched, LookupError> {
         // Which zones have no addresses depends on which others were waiting at the time.
         context.forget_addressless();
-        self.fetch_unless_failing(Request { question, avoid, dependents: &[], context }).await
+        self.fetch_unless_failing(Request { question, avoid, dependents: &[], zone_asked, context })
+            .await
     }
 
     pub(super) async fn fetch_unless_failing(
@@ -88,7 +91,8 @@ impl Recursor {
                 return Ok(Fetched { link: child.ds_link().ok_or_else(no_answer)?, rest: None });
             }
             let fallback = (was_minimised && !parent.is_registry()).then_some(parent);
-            let is_unproven = referral.claims_authority || fallback.is_some();
+            // A server that invents a referral does not invent a DS record for it.
+            let is_unproven = referral.claims_authority || fallback.is_some() && !child.has_ds();
             if !is_unproven {
                 self.remember(&child);
             }
@@ -120,6 +124,9 @@ impl Recursor {
         let zone_lookup =
             ZoneLookup { recursor: self, delegation, health: &admission.zone, deadline };
         let retry_limits = RetryLimits::in_condition(admission.condition);
+        // Keys would be fetched in vain from a zone that may not exist, or that is in trouble.
+        let may_answer = !position.is_unproven && admission.condition == Condition::Normal;
+        let request = Request { zone_asked: request.zone_asked.filter(|_| may_answer), ..request };
         if position.minimises
             && self.settings.minimise_names
             && let Some(referral) = zone_lookup.find_next_cut(request, retry_limits).await?

@@ -10,7 +10,7 @@ use oblique_wire::{Answer, ExtendedError, Header, Name, Question, Rcode, RecordT
 
 use crate::lookup::{Context, LookupError, StepKind, Work};
 use crate::records::{Link, Reply};
-use crate::recursion::{Fetched, Recursor};
+use crate::recursion::{Fetched, Recursor, ZoneAsked};
 use crate::source::Source;
 
 pub use forwarder::Forwarder;
@@ -54,7 +54,7 @@ impl Upstreams {
             _ => self.route(&question.name),
         };
         // The client's own question has not been refused.
-        self.fetch_by(route, question, avoid, context).await.map_err(|error| match error {
+        self.fetch_by(route, question, avoid, None, context).await.map_err(|error| match error {
             LookupError::Refused(error) => LookupError::Upstream(error),
             error => error,
         })
@@ -80,12 +80,13 @@ impl Upstreams {
         route: Route<'_>,
         question: &Question,
         avoid: &[SocketAddr],
+        zone_asked: Option<&ZoneAsked>,
         context: &Context,
     ) -> Result<Fetched, LookupError> {
         let mut question = Question { dnssec_ok: true, ..question.clone() };
         let Some(source) = route.source else {
             question.checking_disabled = false;
-            return self.recursor.fetch(&question, avoid, context).await;
+            return self.recursor.fetch(&question, avoid, zone_asked, context).await;
         };
         let reply = read_forwarded(forward(source, &question, context).await?, &question)?;
         Ok(Fetched { link: Link::from_reply(&reply, &question), rest: Some(reply) })

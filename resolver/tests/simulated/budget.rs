@@ -43,7 +43,8 @@ async fn two_zones_that_are_delegated_to_each_other() {
     let (answer, steps) =
         world.resolver().trace(&crate::world::question("www.z0.com A"), None).await;
     assert_like!(answer.error.unwrap().text, "zone z0.com.: *can be found only through itself");
-    assert!(queries_sent(&world).await <= 3);
+    // Three referrals, and beside them the keys of the root and of `com`.
+    assert!(queries_sent(&world).await <= 5);
     // Each lookup of a name server starts with a step, although it sends no query.
     assert!(steps.len() < 40, "{}", steps.len());
 }

@@ -35,9 +35,9 @@ async fn a_trace_shows_each_step_afresh_and_ends_in_the_cause() {
         "*delegation  . is served by 11.0.4.1 and 1 more\n\
          *query       com. A to 11.0.4.*\n\
          *reply       11.0.4.* after 10.0 ms: referral to com.\n\
+         *dnssec      . DNSKEY is signed by key *, which the trust anchor names\n\
          *delegation  shop.com. is served by ns1.shop.com. (11.0.1.1)\n\
          *reply       11.0.1.1 after 10.0 ms: CNAME www.expired.com., TTL 300\n\
-         *dnssec      . DNSKEY is signed by key *, which the trust anchor names\n\
          *dnssec      pay.shop.com. CNAME is signed by key * of shop.com.\n\
          *dnssec      bogus: zone expired.com.: the signature by key * expired at 2027-01-14T08:00:00Z*"
     );
@@ -117,7 +117,8 @@ async fn a_limit_refuses_only_the_misses_of_its_own_zone() {
     // A little over two seconds' worth may come at once.
     assert_eq!(admitted(&resolver, "a", 50).await, 23);
     wait(1.0).await;
-    assert_eq!(admitted(&resolver, "b", 50).await, 10);
+    // Whether the tenth token is whole yet depends on how long the first lookups took.
+    assert!((9..=10).contains(&admitted(&resolver, "b", 50).await));
     assert_eq!(resolver.remove_miss_limit(&name("flooded.com")), Err(ControlError::Configured));
 
     resolver.limit_misses(&name("flooded.com"), 0, HOUR).unwrap();

@@ -15,6 +15,7 @@ mod local_root;
 mod policy;
 mod recursion;
 mod reload;
+mod round_trips;
 mod validation;
 mod views;
 mod way_out;
