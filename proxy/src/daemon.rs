@@ -13,6 +13,7 @@ use oblique_daemon::ctl::{Reply, TargetDenial};
 use oblique_daemon::{Common, Daemon, Environment, Flags, RestartOnly};
 use oblique_server::{Audience, Server, Transport};
 use oblique_service::config::{ConfigPath, replace_if_given, replace_unless_empty};
+use oblique_service::scope::listen_address;
 use oblique_service::{Failure, Status};
 use oblique_upstream::stamp::{self, Properties, Role};
 use oblique_upstream::{Scheme, ServerUrl};
@@ -32,10 +33,10 @@ pub struct Args<P> {
     #[command(flatten)]
     certificates: CertificateFlags,
     /// Serve HTTPS here
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT", value_parser = listen_address)]
     listen: Vec<SocketAddr>,
     /// Serve HTTP/3 here
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT", value_parser = listen_address)]
     http3: Vec<SocketAddr>,
     /// Relay to this target even on a private address or another port than 443
     #[arg(long, value_name = "HOST[:PORT]")]
