@@ -273,11 +273,12 @@ fn nothing_in_a_query_tells_askers_apart() {
         web::reply(200, ODOH, answer)
     });
     let proxy = site.proxy(&[target.address], "");
-    let stub = site.stub(&[proxy.address], &[target.address], "");
+    let stub = site.stub(&[proxy.address], &[target.address], "trusted-forwarders = '127.0.0.1'");
     let mut bare = query("secret.example", "A");
     bare.edns = None;
     let marked = with_option(query("SeCrEt.example", "A"), 10, b"cookie!!");
-    let marked = with_option(with_option(marked, 8, &[0, 1, 24, 0, 192, 0, 2]), 65_001, b"tag");
+    let marked = with_option(marked, 8, &[0, 1, 32, 0, 192, 0, 2, 9]);
+    let marked = with_option(with_option(marked, 65_001, b"device"), 65_073, b"ZGV2aWNl");
     assert!(dns::send(stub.address, &bare).edns.is_none());
     dns::send(stub.address, &marked);
     let rebuilt = b"\0\0\x01\x20\0\x01\0\0\0\0\0\x01\x06secret\x07example\0\0\x01\0\x01\0\0\x29\x04\xd0\0\0\x80\0\0\0".to_vec();
@@ -328,6 +329,42 @@ fn a_client_that_validates_gets_the_real_answer_from_a_target_with_dns64() {
         |stub: &Daemon| dns::summary(&dns::send(stub.address, &query("www.target.test", "AAAA")));
     assert_has!(address(&trusting), "NoError 2001:db8:64::c000:207");
     assert_eq!(address(&validating), "NoError ::ffff:192.0.2.7");
+}
+
+#[test]
+fn an_address_that_dns64_has_made_up_without_a_mark_is_asked_for_again_and_leaves_no_habit() {
+    let site = Site::default();
+    let real: std::net::Ipv6Addr = "2001:db8::1".parse().unwrap();
+    let made_up: std::net::Ipv6Addr = "2001:db8:64::c000:207".parse().unwrap();
+    let ignores_cd = Arc::new(AtomicBool::new(true));
+    let ignores = ignores_cd.clone();
+    let upstream = dns::Fake::start(Some(site.pki.server()), move |seen| {
+        let is_checked = !seen.message.metadata.checking_disabled || ignores.load(SeqCst);
+        if type_of(&seen.message) != 28 || !is_checked {
+            return Some((0, signed_reply(&seen.message, &real.octets())));
+        }
+        let mut reply = signed_reply(&seen.message, &made_up.octets());
+        reply.answers.truncate(1);
+        Some((0, reply))
+    });
+    let server = format!("server = [{{url = 'tls://localhost:{}'}}]", upstream.address.port());
+    let settings = "dnssec.validate = true\ndnssec.trust-anchors = 'anchor'";
+    site.write("anchor", trust_anchor());
+    let unsigned = "dnssec.negative-anchors = 'unsigned.example'";
+    let stub = site.stub(&[], &[], &format!("{server}\n{settings}\n{unsigned}"));
+    let address = |name| dns::summary(&dns::send(stub.address, &query(name, "AAAA")));
+    let cd_flags = || -> Vec<bool> {
+        let seen = upstream.seen().into_iter().filter(|seen| type_of(&seen.message) == 28);
+        seen.map(|seen| seen.message.metadata.checking_disabled).collect()
+    };
+    assert_has!(address("target.test"), "ServFail");
+    assert_eq!(cd_flags(), [false, true]);
+
+    ignores_cd.store(false, SeqCst);
+    assert_eq!(address("target.test"), format!("NoError {real}"));
+    // Where nothing is signed, an IPv6-only client keeps the address that it needs.
+    assert_eq!(address("unsigned.example"), format!("NoError {made_up}"));
+    assert_eq!(cd_flags(), [false, true, false, true, false]);
 }
 
 #[test]
