@@ -194,6 +194,7 @@ fn a_dhcp_client_tells_the_stub_of_a_new_network_and_leaves_resolv_conf_alone() 
             eventually("the link", || server.look_up("before.example.org") == "192.168.1.99");
             let files = server.files();
             server.machine.run(&format!("oblique setup --yes {}", server.route()));
+            assert!(!server.machine.run("cat /etc/resolv.conf").contains("home.example"));
             join(&server, 2, "hotel.example");
             server.proxy.kill();
             assert_eq!(server.look_up("clinic.example.org"), "");
