@@ -22,6 +22,8 @@ pub(super) fn write(layout: &Layout, args: &Args) -> Result<(), Failure> {
     ];
     for (role, mut config) in configs {
         config.insert("limits".into(), limits.clone().into());
+        // The default folder holds the rules and keys of the user's own daemons.
+        config.insert("state-dir".into(), "demo-keys/state".into());
         write_public(&layout.file(&format!("{role}.toml")), config.to_string())?;
     }
     Ok(())
@@ -35,7 +37,6 @@ fn target(layout: &Layout, args: &Args) -> Result<Table, Failure> {
     let forward: Vec<String> = args.upstream.iter().map(ToString::to_string).collect();
     let at = |port| layout.address(port).to_string();
     Ok(toml! {
-        state-dir = "demo-keys/state"
         [doh]
         listen = (at(Port::Target))
         idle-timeout = "120s"

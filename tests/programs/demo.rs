@@ -20,11 +20,12 @@ fn has_exited(pid: &Value) -> bool {
 fn once_prints_the_answer_and_what_each_party_saw() {
     let site = Site::default();
     assert_has!(
-        stdout(&mut site.command("oblique demo --once")),
+        stdout(site.command("oblique demo --once").env("XDG_STATE_HOME", site.path("own"))),
         "192.0.2.80",
         "The proxy saw",
         "The target saw"
     );
+    assert!(!site.path("own").exists(), "the demo has used the user's own state folder");
     site.write("bad.zone", "nonsense");
     let (status, _, error) = output(&mut site.command("oblique demo --once --zone bad.zone"));
     assert_eq!(status, 1);
