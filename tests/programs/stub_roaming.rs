@@ -66,6 +66,21 @@ fn under_a_slow_clock_only_time_servers_are_resolved_in_the_clear() {
 }
 
 #[test]
+fn a_strangers_expired_certificate_is_not_taken_for_a_wrong_clock() {
+    let (site, stranger) = (Site::default(), Site::default());
+    stranger.pki.issue("old", |params| params.not_after = rcgen::date_time_ymd(2001, 1, 1));
+    let portal = stranger.target("tls.certificate = 'old.pem'\ntls.key = 'old.key'");
+    let network = Fake::new(|seen| Some((0, seen.reply([192, 0, 2, 123], 0))));
+    let bootstrap = format!("bootstrap = '{}'", network.address);
+    let stub = site.stub(&[portal.address], &[free_address()], &bootstrap);
+    for name in ["0.pool.ntp.org", "1.pool.ntp.org"] {
+        let answer = ask(stub.address, name);
+        assert!(answer.starts_with("ServFail") && !answer.contains("clock"), "{answer}");
+    }
+    assert!(network.seen().is_empty());
+}
+
+#[test]
 fn a_rule_is_used_only_while_its_interface_is_up() {
     let site = Site::default();
     let hotel = Fake::new(|seen| Some((0, seen.reply([192, 0, 2, 66], 3600))));

@@ -149,7 +149,22 @@ impl Verifier {
         self.last_error.lock().take()
     }
 
+    /// Blames a certificate's dates only if nothing else is wrong with it. The library looks at them
+    /// first, and a stub takes such an error for a sign that its own clock is wrong.
     fn check(
+        &self,
+        leaf: &CertificateDer<'_>,
+        issuers: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        now: UnixTime,
+    ) -> Result<(), rustls::Error> {
+        let Err(error) = self.check_at(leaf, issuers, name, now) else { return Ok(()) };
+        let Some(then) = nearest_valid_time(&error) else { return Err(error) };
+        let other = self.check_at(leaf, issuers, name, then).err();
+        Err(other.filter(|other| nearest_valid_time(other).is_none()).unwrap_or(error))
+    }
+
+    fn check_at(
         &self,
         leaf: &CertificateDer<'_>,
         issuers: &[CertificateDer<'_>],
@@ -215,6 +230,17 @@ impl ServerCertVerifier for Verifier {
 
     fn supported_verify_schemes(&self) -> Vec<rustls::SignatureScheme> {
         crypto().signature_verification_algorithms.supported_schemes()
+    }
+}
+
+/// Returns a time at which the certificate would have been valid, if `error` is about its dates.
+fn nearest_valid_time(error: &rustls::Error) -> Option<UnixTime> {
+    match error {
+        rustls::Error::InvalidCertificate(
+            CertificateError::ExpiredContext { not_after: time, .. }
+            | CertificateError::NotValidYetContext { not_before: time, .. },
+        ) => Some(*time),
+        _ => None,
     }
 }
 
