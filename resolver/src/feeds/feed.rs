@@ -90,12 +90,15 @@ impl<K: ZoneKind> Feed<K> {
             Supply::Barred(cause) => Some(Err(cause.clone())),
             _ => source.file().map(|file| feed.reader.read_file(file)),
         };
-        match &read {
-            Some(Err(cause)) if !settings.zones_fail_alone => {
-                return Err(SetupError::Feed(cause.to_string()));
-            }
-            Some(Ok(edition)) if feed.may_replace_copy(edition) => {}
-            _ => feed.load_copy(),
+        if !matches!(&read, Some(Ok(edition)) if feed.may_replace_copy(edition)) {
+            feed.load_copy();
+        }
+        // Nothing would read such a file again, and until then a court's order would be ignored.
+        let has_nothing = source.file().is_some() && feed.current().is_none();
+        if let Some(Err(cause)) = &read
+            && (has_nothing || !settings.zones_fail_alone)
+        {
+            return Err(SetupError::Feed(cause.to_string()));
         }
         read.into_iter().for_each(|read| feed.offer(read));
         release_free_memory(true);

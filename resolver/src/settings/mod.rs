@@ -64,7 +64,8 @@ pub struct Settings {
     /// Response policy zones, in order of precedence.
     #[serde(deserialize_with = "policy_zones")]
     pub policy_zones: Vec<PolicyZoneSettings>,
-    /// Whether the resolver is made even though such a zone cannot be read.
+    /// Whether the resolver is made even though such a zone cannot be read. A file must then have a
+    /// last good copy.
     #[serde(skip)]
     pub zones_fail_alone: bool,
     /// Where the last good copies of zones are kept. With `None`, they last as long as the process.

@@ -311,10 +311,17 @@ fn each_file_fails_alone_at_a_reload_and_at_the_start() {
     assert_eq!([rig.ask("n0.example"), rig.ask("n999.example")], [IN_FEED, OPEN]);
     rig.target.ctl("reload");
 
-    assert!(rig.target.reload("resolver.policy-zones = ['absent.rpz', 'court.rpz']"));
-    rig.crash();
+    // With no copy to fall back on, a target would be ready and block nothing.
+    assert!(!rig.target.reload("resolver.policy-zones = ['absent.rpz', 'court.rpz']"));
     assert_eq!(rig.ask("n2002.example"), IN_COURT);
-    rig.wait_for_warning("policy zone absent.rpz is not in force");
+    rig.target.kill();
+    let config = std::fs::read_to_string(&rig.target.config).unwrap();
+    rig.site.write("absent.toml", config.replace("court.rpz", "absent.rpz"));
+    let target = rig.site.command("oblique-target");
+    let mut start = rig.site.command("timeout 30");
+    let (status, _, error) = output(start.arg(target.get_program()).arg("--config=absent.toml"));
+    assert_eq!(status, 1);
+    assert_has!(error, "absent.rpz");
 }
 
 #[test]
