@@ -12,7 +12,7 @@ pub(super) struct Section {
 /// What is wrong, and what to do about it.
 pub(crate) struct Fault {
     pub(crate) cause: String,
-    advice: String,
+    pub(crate) advice: String,
 }
 
 impl Fault {

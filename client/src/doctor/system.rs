@@ -27,13 +27,16 @@ pub(super) async fn examine(section: &mut Section, config: &Config, is_systems_c
     let stub = reachable(on_port_53.unwrap_or(first));
     let serves_system = is_systems_config || on_port_53.is_some();
     if serves_system {
-        let faults = faults(stub).await;
-        if faults.is_empty() {
+        let (faults, docker) = (faults(stub).await, docker_fault());
+        if faults.is_empty() && docker.is_none() {
             let finding = "The system's lookups reach the stub, and have no way round it.";
             section.add("system", Ok(finding.into()));
         }
         for cause in faults {
             section.add("system", Err(Fault::new(cause, RUN_SETUP)));
+        }
+        if let Some(fault) = docker {
+            section.add("system", Err(fault));
         }
     }
     for fault in loops(config, stub, serves_system).await {
@@ -69,6 +72,26 @@ pub(crate) async fn faults(stub: SocketAddr) -> Vec<String> {
             .push(format!("NetworkManager will put the next network's resolver in {RESOLV_CONF}"));
     }
     faults
+}
+
+/// Docker gives a container on its default bridge no resolver on loopback, but Google's instead.
+/// Changing that takes a restart of every container, so it is left to the user.
+pub(crate) fn docker_fault() -> Option<Fault> {
+    let mut addresses = if_addrs::get_if_addrs().ok()?.into_iter();
+    let bridge = addresses.find(|own| own.name == "docker0" && own.ip().is_ipv4())?.ip();
+    let settings = fs::read(DOCKER_SETTINGS).unwrap_or_default();
+    let settings: serde_json::Value = serde_json::from_slice(&settings).unwrap_or_default();
+    let servers: Vec<IpAddr> = serde_json::from_value(settings["dns"].clone()).unwrap_or_default();
+    let is_stub = |server: &IpAddr| !server.is_loopback() && is_own((*server, 0).into());
+    (servers.is_empty() || !servers.iter().all(is_stub)).then(|| {
+        Fault::new(
+            "Docker's containers go round the stub, and ask another resolver unencrypted",
+            format_args!(
+                "Add \"{bridge}:53\" to `dns.listen`, put \"dns\": [\"{bridge}\"] in \
+                 {DOCKER_SETTINGS}, and restart both."
+            ),
+        )
+    })
 }
 
 /// Returns the address at which this machine reaches a listener.
@@ -144,6 +167,7 @@ async fn loops(config: &Config, stub: SocketAddr, serves_system: bool) -> Vec<Fa
 }
 
 pub(super) const RUN_SETUP: &str = "Run `oblique-client setup`.";
+const DOCKER_SETTINGS: &str = "/etc/docker/daemon.json";
 const RESOLVED: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
 const RESOLVED_SOCKET: &str = "/run/systemd/resolve/io.systemd.Resolve";
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);

@@ -63,6 +63,9 @@ async fn take_over(args: &SetupArgs) -> Result<(), Failure> {
     let stub = address_for_system(&chosen.config)?;
     let plan = Plan::new(&chosen, stub)?;
     print(format_args!("\n{plan}"))?;
+    if let Some(fault) = system::docker_fault() {
+        print(format_args!("Left to you: {}. {}", fault.cause, fault.advice))?;
+    }
     if !is_confirmed(args)? {
         return Ok(());
     }
