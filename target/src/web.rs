@@ -37,6 +37,11 @@ enum Route {
 impl HttpService for Web {
     const BODY_LIMIT: usize = Doh::BODY_LIMIT;
 
+    fn is_relayed<B>(request: &Request<B>) -> bool {
+        let holds = |protocol: Protocol| media::is(request.headers(), protocol.query_type());
+        request.method() == Method::POST && Protocol::ALL.into_iter().any(holds)
+    }
+
     async fn respond(&self, request: Request<Bytes>, client: Client) -> Response<Bytes> {
         let route = self.route(&request);
         // The key list is open to all: a client checks it through a tunnel, and has no token.

@@ -6,6 +6,7 @@ mod floods;
 
 use std::io::Write;
 
+use http::Method;
 use oblique_testkit::abuse::{self, dribble, is_closed};
 use oblique_testkit::dns::{self, ask};
 use oblique_testkit::web::{self, get, header};
@@ -33,6 +34,24 @@ fn a_prefix_has_a_rate_and_a_number_of_connections_unless_it_is_exempt() {
     assert!((0..20).any(|_| {
         web::send(&site.pki.client("h2"), get(&target.url("/resolve?name=z.test"))).status() == 429
     }));
+}
+
+#[test]
+fn a_proxy_may_send_ten_times_as_many_sealed_queries_as_a_client() {
+    let site = Site::default();
+    let sealed = "application/oblivious-dns-message";
+    for protocol in ["h2", "http/1.1"] {
+        let target = site.target("limits.exempt = []\nlimits.client-rate = 1");
+        let tls = site.pki.client(protocol);
+        let is_refused = |method| {
+            let mut request = web::post(&target.url("/dns-query"), sealed, "sealed");
+            *request.method_mut() = method;
+            web::send(&tls, request).status() == 429
+        };
+        assert!(!(0..12).any(|_| is_refused(Method::POST)));
+        assert!((0..6).any(|_| is_refused(Method::GET)), "the type alone earns nothing");
+        assert!((0..300).any(|_| is_refused(Method::POST)));
+    }
 }
 
 #[test]

@@ -240,13 +240,11 @@ impl Client {
         Ok(())
     }
 
-    /// Counts a query, and returns whether it is within the client's rate.
-    pub(crate) fn admits_query(&self, limits: &Limits, now: Instant) -> bool {
+    /// Counts a query, and returns whether the client is within `rate` a second. 0 is no limit.
+    pub(crate) fn admits_query(&self, rate: u32, now: Instant) -> bool {
         let Inner { address, source, clients, is_exempt, .. } = &*self.0;
         clients.sampler.record(*address, Event::Query);
-        *is_exempt
-            || limits.client_rate == 0
-            || clients.note_rate(*address, source.spend_query(limits.client_rate, now))
+        *is_exempt || rate == 0 || clients.note_rate(*address, source.spend_query(rate, now))
     }
 
     /// Chooses the worker for a new TCP connection.

@@ -86,7 +86,8 @@ async fn respond<H: HttpService>(
 ) -> Result<Response<Full<Bytes>>, Infallible> {
     activity.is_busy.store(true, Relaxed);
     let is_tunnel = request.method() == Method::CONNECT;
-    let client = session.lock().admit_request(&mut request, Instant::now());
+    let is_relayed = H::is_relayed(&request);
+    let client = session.lock().admit_request(&mut request, is_relayed, Instant::now());
     let timeout = session.lock().limits().request_timeout;
     let request = read_body(request, H::BODY_LIMIT, timeout).await;
     let is_body_unread = request.is_err();

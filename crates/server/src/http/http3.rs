@@ -92,7 +92,8 @@ async fn exchange<H: HttpService>(
     let Some(mut charge) = budget.charge_request(head_size(&request)) else {
         return Some(reject(stream));
     };
-    let client = session.lock().admit_request(&mut request, Instant::now());
+    let is_relayed = H::is_relayed(&request);
+    let client = session.lock().admit_request(&mut request, is_relayed, Instant::now());
     let is_head = request.method() == Method::HEAD;
     let body = match *request.method() {
         Method::CONNECT => Some(Ok(Bytes::new())),

@@ -23,6 +23,12 @@ pub trait HttpService: Send + Sync + 'static {
         client: Client,
     ) -> impl Future<Output = Response<Bytes>> + Send;
 
+    /// Says whether this is a kind of request that a relay passes on for many clients. Its sender
+    /// may send more of those than one client may.
+    fn is_relayed<B>(_request: &Request<B>) -> bool {
+        false
+    }
+
     /// Returns the service that takes over a TLS connection whose hello asks for that name.
     fn site(&self, _name: &str) -> Option<Arc<dyn StreamingService>> {
         None

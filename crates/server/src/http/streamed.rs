@@ -56,7 +56,7 @@ pub(crate) async fn serve(
     let session = Mutex::new(session);
     let activity = Arc::<Activity>::default();
     let respond = service_fn(|mut request: Request<Incoming>| {
-        let client = session.lock().admit_request(&mut request, Instant::now());
+        let client = session.lock().admit_request(&mut request, false, Instant::now());
         respond(service.clone(), request, client, Waiting::new(&activity))
     });
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), respond));

@@ -40,8 +40,8 @@ impl Session {
         if !self.shared().clients.is_in_audience(address, self.transport(), limits) {
             return Err("");
         }
-        let is_admitted =
-            self.close_reason != Some(CloseReason::Denied) && self.client.admits_query(limits, now);
+        let is_admitted = self.close_reason != Some(CloseReason::Denied)
+            && self.client.admits_query(limits.client_rate, now);
         is_admitted.then_some(&self.client).ok_or("too many queries")
     }
 
@@ -49,6 +49,7 @@ impl Session {
     pub(crate) fn admit_request<B>(
         &mut self,
         request: &mut Request<B>,
+        is_relayed: bool,
         now: Instant,
     ) -> Result<Client, StatusCode> {
         self.count_query(now);
@@ -72,7 +73,8 @@ impl Session {
             }
             return Err(StatusCode::FORBIDDEN);
         }
-        if !client.admits_query(self.limits(), now) {
+        let clients_behind = if is_relayed { CLIENTS_BEHIND_A_RELAY } else { 1 };
+        if !client.admits_query(self.limits().client_rate.saturating_mul(clients_behind), now) {
             return Err(StatusCode::TOO_MANY_REQUESTS);
         }
         Ok(client)
@@ -148,6 +150,10 @@ impl Session {
         }
     }
 }
+
+/// With one client's rate, a proxy's heaviest client could use up the allowance of all the others.
+/// This much is more than a proxy with the default settings sends to one target.
+const CLIENTS_BEHIND_A_RELAY: u32 = 10;
 
 /// A source that is kept out after a flood waits this long for its refusal, so that it cannot try
 /// again in a tight loop.

@@ -10,8 +10,9 @@ use std::ops::ControlFlow;
 use std::task::{Context, Poll, Waker};
 
 use futures_util::TryFutureExt;
-use h2::Reason;
 use h2::server::{self, Builder};
+use h2::{Reason, RecvStream};
+use http::Request;
 use oblique_net::{MAX_HEADERS, Stream, yield_task};
 use tokio::time::Instant;
 
@@ -22,10 +23,10 @@ use crate::metrics::{CloseReason, SetupFailure};
 use exchange::{Exchange, ReplyBody};
 use transport::Transport;
 
-pub(crate) async fn serve(
+pub(crate) async fn serve<H: HttpService>(
     stream: impl Stream,
     session: &mut Session,
-    service: &impl HttpService,
+    service: &H,
     http3_port: Option<u16>,
 ) {
     let budget = MemoryBudget::new(session.limits());
@@ -38,6 +39,7 @@ pub(crate) async fn serve(
         session,
         budget: &budget,
         answer: |exchange| Exchange::run(exchange, service, &budget),
+        is_relayed: H::is_relayed,
         streams: Streams::new(),
         held_back: VecDeque::new(),
         http3_port,
@@ -61,6 +63,7 @@ struct Connection<'a, S, A, F> {
     session: &'a mut Session,
     budget: &'a MemoryBudget,
     answer: A,
+    is_relayed: fn(&Request<RecvStream>) -> bool,
     streams: Streams<F>,
     /// Requests that wait until the client has read some of the earlier replies.
     held_back: VecDeque<Exchange<'a>>,
@@ -157,8 +160,9 @@ where
             self.streams.note_end(StreamEnd::Abandoned, now);
             return ControlFlow::Continue(true);
         };
+        let is_relayed = (self.is_relayed)(&request);
         let exchange = Exchange {
-            client: self.session.admit_request(&mut request, now),
+            client: self.session.admit_request(&mut request, is_relayed, now),
             request,
             responder,
             charge,
