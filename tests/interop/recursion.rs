@@ -134,8 +134,9 @@ fn a_flood_under_a_dead_zone_costs_other_zones_nothing() {
     let site = Site::default();
     let dead = dns::Fake::new(|_| None);
     let _hierarchy = Hierarchy::start(&site, 2);
+    // The defence would refuse most of the flood, and hide what its lookups cost.
     let target = site.target(&format!(
-        "{}\nresolver.rule = [{{zone = 'dead.com', stub = '{}'}}]",
+        "{}\ncache.flood-defence = false\nresolver.rule = [{{zone = 'dead.com', stub = '{}'}}]",
         Hierarchy::TARGET,
         dead.address
     ));
