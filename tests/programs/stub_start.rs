@@ -77,9 +77,10 @@ fn a_restart_needs_no_tunnel_unless_the_key_or_the_settings_have_changed() {
     for entry in ended["routes"].as_object_mut().unwrap().values_mut() {
         entry["ends"] = entry["saved"].clone();
     }
-    std::fs::write(&file, ended.to_string()).unwrap();
+    let text = ended.to_string();
+    std::fs::write(&file, &text).unwrap();
     assert_eq!(tunnels_of_a_restart(&mut stub), 1.0, "the confirmation has ended");
-    eventually("a fresh entry", || stored() != ended.to_string());
+    eventually("a fresh entry", || stored() != text);
 
     std::fs::write(&file, "{").unwrap();
     assert_eq!(tunnels_of_a_restart(&mut stub), 1.0);

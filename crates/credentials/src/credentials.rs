@@ -88,7 +88,7 @@ impl Credentials {
         match self.ech.map(|ech| ech.install_in(&active.tls, &active.record)) {
             None => {}
             Some((EchKeySource::Own(ring), listener)) => {
-                active.keep_rotating(ring, listener, shutdown)?;
+                active.keep_rotating(*ring, listener, shutdown)?;
             }
             Some((EchKeySource::Wrapped(key), listener)) => {
                 active.follow_seeds(key, listener).await?;

@@ -14,7 +14,7 @@ pub(crate) struct Ech {
 }
 
 pub(crate) enum EchKeySource {
-    Own(KeyRing),
+    Own(Box<KeyRing>),
     /// The name of the fleet's key.
     Wrapped(String),
 }
@@ -42,10 +42,10 @@ impl Ech {
                 ));
             }
             Some(name) => EchKeySource::Wrapped(name),
-            None => EchKeySource::Own(KeyRing::load(
+            None => EchKeySource::Own(Box::new(KeyRing::load(
                 settings.state_dir()?.join("ech-keys.json"),
                 Some(Rotation::ECH.with(ech.rotate_every, ech.overlap)),
-            )?),
+            )?)),
         };
         Ok(Some(Self { public_name, source }))
     }
