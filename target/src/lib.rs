@@ -4,6 +4,7 @@
 //! each HTTP request, and `odoh/` opens the sealed ones, of ODoH and of OHTTP. `views.rs` chooses
 //! whose filters a query gets.
 
+mod address_map;
 mod config;
 mod control;
 mod daemon;

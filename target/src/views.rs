@@ -13,11 +13,16 @@ use oblique_upstream::ServerUrl;
 use oblique_wire::{Answer, ExtendedError};
 use serde::Serialize;
 
+use crate::address_map::AddressMap;
 use crate::config::MAX_PATH;
 use crate::json;
 
-/// The `[[view]]` tables in their order, and last the default view.
-pub(crate) struct Views(Vec<View>);
+pub(crate) struct Views {
+    /// The `[[view]]` tables in their order, and last the default view.
+    all: Vec<View>,
+    /// The place of the first view that has each address.
+    by_address: AddressMap<usize>,
+}
 
 /// What chooses one view.
 pub(crate) struct View {
@@ -49,62 +54,81 @@ impl Views {
                 .map_err(|fault| Failure::new(format_args!("view {name:?}: {fault}")))?;
         }
         let default = ViewSettings { name: DEFAULT.into(), ..ViewSettings::default() };
-        Ok(Self(tables.iter().chain([&default]).map(View::new).collect()))
+        let all: Vec<_> = tables.iter().chain([&default]).map(View::new).collect();
+        let first_with = |address| all.iter().position(|view| view.has_client(address));
+        let networks = all.iter().flat_map(|view| &view.clients);
+        let by_address =
+            AddressMap::new(networks, |address| first_with(address).unwrap_or(tables.len()));
+        Ok(Self { all, by_address })
     }
 
     /// Exports their metrics in place of those of the views that were in force before.
     pub(crate) fn start_counting(&mut self) {
         static COUNTED: Mutex<Vec<String>> = Mutex::new(Vec::new());
-        let count = if self.0.len() > 1 { self.0.len() } else { 0 };
-        let names: Vec<_> = self.0[..count].iter().map(|view| view.name.clone()).collect();
+        let count = if self.all.len() > 1 { self.all.len() } else { 0 };
+        let names: Vec<_> = self.all[..count].iter().map(|view| view.name.clone()).collect();
         let mut counted = COUNTED.lock().unwrap_or_else(PoisonError::into_inner);
         counted.iter().filter(|name| !names.contains(name)).for_each(|name| Counts::remove(name));
         *counted = names;
-        for view in &mut self.0[..count] {
+        for view in &mut self.all[..count] {
             view.counts = Some(Counts::new(&view.name));
         }
     }
 
     /// Returns them all, the default view last.
     pub(crate) fn all(&self) -> &[View] {
-        &self.0
+        &self.all
     }
 
     /// Returns the place in [`Self::all`] of the view that applies.
     pub(crate) fn choose(&self, asker: &Asker<'_>) -> usize {
-        let default = self.0.len() - 1;
-        self.0[..default].iter().position(|view| view.takes(asker)).unwrap_or(default)
+        let default = self.all.len() - 1;
+        // The address and the server name of an oblivious query are its proxy's, and choose nothing.
+        let (mut place, server_name) = match asker.is_oblivious || default == 0 {
+            true => (default, None),
+            false => (self.by_address.get(asker.address), asker.server_name),
+        };
+        if let Some(name) = server_name {
+            place = self.all[..place]
+                .iter()
+                .position(|view| view.has_server_name(name))
+                .unwrap_or(place);
+        }
+        if let Some(path) = asker.path {
+            place = self.all[..place].iter().position(|view| view.has_path(path)).unwrap_or(place);
+        }
+        place
     }
 
     pub(crate) fn by_name(&self, name: &str) -> Option<&View> {
-        self.0.iter().find(|view| view.name.eq_ignore_ascii_case(name))
+        self.all.iter().find(|view| view.name.eq_ignore_ascii_case(name))
     }
 
     /// Returns the view that a server name chooses by itself.
     pub(crate) fn by_server_name(&self, name: &str) -> &View {
-        let place = self.0.iter().position(|view| view.has_server_name(name));
-        &self.0[place.unwrap_or(self.0.len() - 1)]
+        let place = self.all.iter().position(|view| view.has_server_name(name));
+        &self.all[place.unwrap_or(self.all.len() - 1)]
     }
 
     pub(crate) fn have_path(&self, path: &str) -> bool {
-        self.0.iter().any(|view| view.has_path(path))
+        self.all.iter().any(|view| view.has_path(path))
     }
 
     pub(crate) fn depend_on_address(&self) -> bool {
-        self.0.iter().any(|view| !view.clients.is_empty())
+        self.all.iter().any(|view| !view.clients.is_empty())
     }
 
     /// Returns whether some user of `url` may get a view that has zones of its own.
     pub(crate) fn may_filter(&self, url: &ServerUrl, is_oblivious: bool) -> bool {
         let host = url.host.to_string();
-        self.0.iter().filter(|view| view.has_own_zones).any(|view| {
+        self.all.iter().filter(|view| view.has_own_zones).any(|view| {
             view.has_path(&url.path)
                 || !is_oblivious && (!view.clients.is_empty() || view.has_server_name(&host))
         })
     }
 
     pub(crate) fn report(&self, status: &mut Status) {
-        for View { name, clients, server_names, paths, .. } in &self.0[..self.0.len() - 1] {
+        for View { name, clients, server_names, paths, .. } in &self.all[..self.all.len() - 1] {
             let networks = oblique_net::Networks(clients.clone());
             let networks = (!clients.is_empty()).then(|| networks.to_string());
             let choices: Vec<&str> =
@@ -144,14 +168,6 @@ impl View {
             _ if answer.rcode().is_conclusive() => counts.answered.inc(),
             _ => counts.failed.inc(),
         }
-    }
-
-    /// The address and the server name of an oblivious query are its proxy's, and choose nothing.
-    fn takes(&self, asker: &Asker<'_>) -> bool {
-        asker.path.is_some_and(|path| self.has_path(path))
-            || !asker.is_oblivious
-                && (self.has_client(asker.address)
-                    || asker.server_name.is_some_and(|name| self.has_server_name(name)))
     }
 
     pub(crate) fn has_client(&self, address: IpAddr) -> bool {
@@ -235,6 +251,6 @@ static QUERIES: LazyLock<IntCounterVec> = LazyLock::new(|| {
 const RESULTS: [&str; 3] = ["answered", "blocked", "failed"];
 const DEFAULT: &str = ViewSettings::DEFAULT;
 const BLOCKS: [u16; 3] = [ExtendedError::BLOCKED, ExtendedError::CENSORED, ExtendedError::FILTERED];
-/// Each query is compared with the views in turn.
+/// A query's server name and path are compared with the views in turn.
 const MAX_VIEWS: usize = 256;
 const MAX_NAME: usize = 64;
