@@ -154,6 +154,8 @@ impl Case {
     fn flood(&self, site: &Site) -> Trial {
         let Crowd { clients, depths, light_rate, .. } = self.crowd;
         let rate_at = |depth: usize, seconds: f64| {
+            // The last run may have counted as a flood, which keeps its source out for a second.
+            sleep_ms(1100);
             let shape = format!("-c {} -q {depth} -l {seconds}", clients.min(depth));
             answers(&offer(site, &self.heavy, &shape)) / seconds
         };
