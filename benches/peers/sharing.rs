@@ -102,18 +102,30 @@ struct Word {
 
 impl Tally {
     fn read(log: &Path, start: u64, end: u64) -> Self {
-        let mut file = File::open(log).unwrap();
-        file.seek(SeekFrom::Start(start)).unwrap();
+        let for_each_write = |take: &mut dyn FnMut([u64; 3], &str)| {
+            let mut file = File::open(log).unwrap();
+            file.seek(SeekFrom::Start(start)).unwrap();
+            for line in BufReader::new(file.take(end - start)).lines().skip(1) {
+                let line = line.unwrap();
+                let fields: Vec<_> = line.split(' ').collect();
+                let [thread, now, address, kind, _] = fields[..] else { continue };
+                take([thread, now, address].map(|text| text.parse().unwrap()), kind);
+            }
+        };
+        // The workers are the busiest threads. Others wake now and then for a chore.
+        let mut writes = HashMap::<u64, u64>::new();
+        for_each_write(&mut |[thread, ..], _| *writes.entry(thread).or_default() += 1);
+        let mut workers: Vec<_> =
+            writes.keys().copied().filter(|thread| *thread != MAIN_THREAD).collect();
+        workers.sort_by_key(|thread| std::cmp::Reverse(writes[thread]));
+        workers.truncate(WORKERS);
+
         let mut tally = Self::default();
-        for line in BufReader::new(file.take(end - start)).lines().skip(1) {
-            let line = line.unwrap();
-            let fields: Vec<_> = line.split(' ').collect();
-            let [thread, now, address, kind, _] = fields[..] else { continue };
-            let [thread, now, address] = [thread, now, address].map(|text| text.parse().unwrap());
-            if thread != MAIN_THREAD {
+        for_each_write(&mut |[thread, now, address], kind| {
+            if workers.contains(&thread) {
                 tally.add(thread, now, address, kind);
             }
-        }
+        });
         assert_eq!(tally.instructions.len(), WORKERS);
         tally
     }
