@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use oblique_service::files::read_lossily;
 use oblique_upstream::{AddressLookup, Host, ask_plain};
 use oblique_wire::{QueryStyle, Question, RecordType};
 use tokio::process::Command;
@@ -53,14 +54,12 @@ pub(crate) async fn faults(stub: SocketAddr) -> Vec<String> {
         faults.push("a lookup through the C library does not reach the stub".to_owned());
     }
 
-    let read =
-        |path: &str| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
-    let servers = AddressLookup::from_resolv_conf(&read(RESOLV_CONF)).servers();
+    let servers = AddressLookup::from_resolv_conf(&read_lossily(RESOLV_CONF)).servers();
     for server in servers.iter().filter(|server| !is_own(**server)) {
         faults.push(format!("{RESOLV_CONF} names {}, which is asked unencrypted", server.ip()));
     }
     let names_resolved = servers.iter().any(|server| *server != stub && server.ip() == RESOLVED);
-    let has_module = nsswitch::without_resolve(&read(nsswitch::PATH)).is_some();
+    let has_module = nsswitch::without_resolve(&read_lossily(nsswitch::PATH)).is_some();
     if names_resolved || has_module && Path::new(RESOLVED_SOCKET).exists() {
         faults.push(
             "lookups pass through systemd-resolved, which gives a network the names under its search domain"

@@ -11,6 +11,7 @@ use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use oblique_service::files::read_lossily;
 use oblique_service::{Context, Failure, unix_time};
 use oblique_upstream::AddressLookup;
 
@@ -292,10 +293,6 @@ impl fmt::Display for Plan {
 fn is_dhclient_running() -> bool {
     let mut processes = fs::read_dir("/proc").into_iter().flatten().flatten();
     processes.any(|it| fs::read(it.path().join("comm")).is_ok_and(|name| name == b"dhclient\n"))
-}
-
-fn read_lossily(path: &str) -> String {
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }
 
 fn text_of<'a>(file: &'a FileState, path: &Path) -> Result<&'a str, Failure> {

@@ -60,6 +60,12 @@ pub fn read(path: &Path) -> Result<Option<Zeroizing<Vec<u8>>>, FileError> {
     }
 }
 
+/// Reads a file of the system's, such as `resolv.conf`. It counts as empty if it cannot be read, and
+/// its comments may be in any encoding.
+pub fn read_lossily(path: &str) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}
+
 /// Reads a text file that holds a secret, and leaves no copy of it behind.
 pub fn read_secret_text(path: &Path) -> Result<Zeroizing<String>, FileError> {
     let bytes = Zeroizing::new(fs::read(path).map_err(FileError::at(path))?);

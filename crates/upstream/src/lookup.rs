@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use oblique_service::files::read_lossily;
 use oblique_wire::{Answer, Name, QueryStyle, Question, Rcode, RecordType, Section};
 use tokio::time::{sleep, timeout};
 
@@ -116,7 +117,7 @@ pub fn system_name_servers() -> Vec<SocketAddr> {
 fn servers_in_files(keyword: &str) -> Vec<SocketAddr> {
     let mut servers = Vec::new();
     for file in RESOLV_CONF_FILES {
-        let text = read_resolv_conf(file);
+        let text = read_lossily(file);
         for server in text.lines().filter_map(|line| server_after(keyword, line)) {
             if !servers.contains(&server) {
                 servers.push(server);
@@ -131,7 +132,7 @@ fn servers_in_files(keyword: &str) -> Vec<SocketAddr> {
 pub fn system_search_domains() -> Vec<Name> {
     let mut words = std::env::var("LOCALDOMAIN").unwrap_or_default();
     for file in RESOLV_CONF_FILES {
-        for line in read_resolv_conf(file).lines() {
+        for line in read_lossily(file).lines() {
             if let Some(("search" | "domain", domains)) =
                 line.trim().split_once(char::is_whitespace)
             {
@@ -141,11 +142,6 @@ pub fn system_search_domains() -> Vec<Name> {
     }
     let domains = words.split_whitespace().filter_map(|word| word.parse::<Name>().ok());
     domains.filter(|domain| !domain.is_root()).collect()
-}
-
-/// Most of the files are missing, and a comment may be in any encoding.
-fn read_resolv_conf(path: &str) -> String {
-    String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
 }
 
 fn server_after(keyword: &str, line: &str) -> Option<SocketAddr> {
