@@ -39,12 +39,13 @@ fn a_prefix_has_a_rate_and_a_number_of_connections_unless_it_is_exempt() {
 #[test]
 fn a_proxy_may_send_ten_times_as_many_sealed_queries_as_a_client() {
     let site = Site::default();
-    let sealed = "application/oblivious-dns-message";
-    for protocol in ["h2", "http/1.1"] {
+    let odoh = ("/dns-query", "application/oblivious-dns-message");
+    let ohttp = ("/.well-known/ohttp-gateway", "message/ohttp-req");
+    for (protocol, (path, sealed)) in [("h2", odoh), ("http/1.1", odoh), ("h2", ohttp)] {
         let target = site.target("limits.exempt = []\nlimits.client-rate = 1");
         let tls = site.pki.client(protocol);
         let is_refused = |method| {
-            let mut request = web::post(&target.url("/dns-query"), sealed, "sealed");
+            let mut request = web::post(&target.url(path), sealed, "sealed");
             *request.method_mut() = method;
             web::send(&tls, request).status() == 429
         };
