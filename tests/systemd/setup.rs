@@ -250,7 +250,7 @@ fn the_doctor_fails_until_the_system_has_no_way_round_the_stub() {
     assert_has!(machine.run("oblique doctor"), "have no way round it", "Every route works");
 
     machine.run(
-        "ip link add docker0 type veth peer name container; ip address add 172.17.0.1/16 dev docker0
+        "ip link add docker0 type bridge; ip address add 172.17.0.1/16 dev docker0
          ip link set docker0 up; mkdir -p /etc/docker",
     );
     assert_has!(machine.run("oblique setup --dry-run"), "Docker's containers", "172.17.0.1");
