@@ -26,11 +26,7 @@ pub(crate) fn percent(share: f64) -> String {
 
 /// A count and its noun, such as `1 server` or `2,000 queries`.
 pub(crate) fn counted(count: u64, noun: &str) -> String {
-    match noun.strip_suffix('y') {
-        _ if count == 1 => format!("1 {noun}"),
-        Some(stem) => format!("{} {stem}ies", HumanCount(count)),
-        None => format!("{} {noun}s", HumanCount(count)),
-    }
+    oblique_service::counted(HumanCount(count), noun)
 }
 
 /// Milliseconds for a column of a table, or a dash if there is no figure.

@@ -2,7 +2,7 @@
 
 use oblique_daemon::ctl::{Removed, Reply, Sample, TargetDenial, top_clients};
 use oblique_server::Server;
-use oblique_service::{Failure, Rule, Span, how_long};
+use oblique_service::{Failure, Rule, Span, counted, how_long};
 use serde::{Deserialize, Serialize};
 
 use crate::targets::{DeniedHost, Oversight, TargetCount, Targets};
@@ -89,8 +89,12 @@ async fn top_targets(oversight: &Oversight, sample: Sample) -> Result<Reply, Fai
     let mut targets =
         sampling.ok_or_else(|| Failure::new("another sample of the targets is being taken"))?;
     let requests: u64 = targets.iter().map(|count| count.requests).sum();
-    let mut text =
-        format!("{requests} requests for {} targets in {}\n", targets.len(), Span(duration));
+    let mut text = format!(
+        "{} for {} in {}\n",
+        counted(requests, "request"),
+        counted(targets.len(), "target"),
+        Span(duration)
+    );
     targets.truncate(sample.rows.into());
 
     let name = |count: &TargetCount| count.target.clone().unwrap_or("all others".into());

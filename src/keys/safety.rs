@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use oblique_keys::Purpose;
 use oblique_keys::authority::{Authority, Risk};
-use oblique_service::{Failure, print};
+use oblique_service::{Failure, counted, print};
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub(super) struct DryRun {
@@ -99,7 +99,7 @@ fn after_replacing(authority: &Authority, key: &str) -> String {
     };
     let sites = authority.sites(&grant.policy).len();
     if sites < authority.min_sites() {
-        let _ = write!(advice, "\nWarning: {key} is now held at only {sites} sites.");
+        let _ = write!(advice, "\nWarning: {key} is now held at only {}.", counted(sites, "site"));
     }
     advice
 }

@@ -202,7 +202,7 @@ pub(crate) fn roughly(seconds: u64) -> String {
 }
 
 pub(crate) fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+    oblique_service::counted(grouped(count), noun)
 }
 
 /// Writes a number with commas between its thousands.

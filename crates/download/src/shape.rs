@@ -34,7 +34,7 @@ pub enum Flaw {
     Empty,
     #[error("seems to be cut off in the middle of a line")]
     CutOff,
-    #[error("has {new} rules, down from {old}")]
+    #[error("has {}, down from {old}", oblique_service::counted(.new, "rule"))]
     Shrunk { old: usize, new: usize },
 }
 

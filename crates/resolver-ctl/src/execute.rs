@@ -8,7 +8,7 @@ use oblique_resolver::{
     ControlError, MissLimit, NegativeAnchor, Resolver, Step, StepKind, View, Wildcard, ZoneCount,
 };
 use oblique_server::Server;
-use oblique_service::{Context, Failure, Span, how_long, unix_time};
+use oblique_service::{Context, Failure, Span, counted, how_long, unix_time};
 use oblique_wire::{Answer, Header, Name, Question};
 use serde::Serialize;
 
@@ -145,7 +145,10 @@ fn limit(resolver: &Resolver, limit: Limit) -> Result<Reply, Failure> {
                 automatic: false,
             };
             Ok(Reply::new(
-                format_args!("{zone} is limited to {rate} lookups a second for {duration}"),
+                format_args!(
+                    "{zone} is limited to {} a second for {duration}",
+                    counted(rate, "lookup")
+                ),
                 json,
             ))
         }
@@ -156,7 +159,14 @@ fn limit(resolver: &Resolver, limit: Limit) -> Result<Reply, Failure> {
                 let entry =
                     LimitEntry { zone, rate, expires: expires(time_left), automatic: is_automatic };
                 let kind = if is_automatic { " from its heaviest sources, automatic" } else { "" };
-                (format!("{zone}  {rate} lookups a second{kind}, {}", how_long(time_left)), entry)
+                (
+                    format!(
+                        "{zone}  {} a second{kind}, {}",
+                        counted(rate, "lookup"),
+                        how_long(time_left)
+                    ),
+                    entry,
+                )
             });
             let (lines, entries) = rows.unzip();
             Ok(Reply::list(lines, "no zone is limited", Listed::Limits(entries)))
@@ -168,7 +178,12 @@ async fn top_zones(resolver: &Resolver, sample: Sample) -> Result<Reply, Failure
     let duration = sample.duration()?;
     let mut zones = resolver.sample_zones(duration).await?;
     let queries: u64 = zones.iter().map(|zone| zone.queries).sum();
-    let mut text = format!("{queries} queries for {} zones in {}\n", zones.len(), Span(duration));
+    let mut text = format!(
+        "{} for {} in {}\n",
+        counted(queries, "query"),
+        counted(zones.len(), "zone"),
+        Span(duration)
+    );
     zones.truncate(sample.rows.into());
 
     let name = |count: &ZoneCount| count.zone.as_ref().map_or("all others".into(), Name::to_string);

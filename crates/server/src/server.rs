@@ -161,9 +161,10 @@ impl Server {
         let waiting = clients.schedulers.iter().map(Scheduler::waiting).sum::<usize>();
         let shed = metrics::shed_for_overload();
         let text = format!(
-            "{connections} of {max_connections} connections, {} MiB, {in_flight} queries in \
+            "{connections} of {max_connections} connections, {} MiB, {} in \
              flight, {waiting} waiting, {shed} shed since the start",
-            memory >> 20
+            memory >> 20,
+            oblique_service::counted(in_flight, "query"),
         );
         let entry = LoadEntry {
             connections,

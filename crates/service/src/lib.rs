@@ -44,7 +44,7 @@ pub use runtime::{raise_descriptor_limit, runtime};
 pub use sampler::Sampler;
 pub use shutdown::{Shutdown, StopSignals};
 pub use status::{Problem, Severity, Status};
-pub use text::{nearest, printable, read_text};
+pub use text::{counted, nearest, printable, read_text};
 pub use units::{Size, Span, UnitError, format_time};
 pub use user::{UserError, account, become_user, state_dir};
 

@@ -1,5 +1,6 @@
 //! Text as people save and type it.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -25,6 +26,16 @@ pub fn read_text(path: &Path) -> Result<String, FileError> {
         tracing::warn!(file = %path.display(), "some characters are not UTF-8, and were replaced");
     }
     Ok(text)
+}
+
+/// Returns a count and its noun, such as `1 rule`, `2 days` or `3 queries`.
+pub fn counted(count: impl Display, noun: &str) -> String {
+    let count = count.to_string();
+    match noun.strip_suffix('y').filter(|stem| !stem.ends_with(['a', 'e', 'o', 'u'])) {
+        _ if count == "1" => format!("1 {noun}"),
+        Some(stem) => format!("{count} {stem}ies"),
+        None => format!("{count} {noun}s"),
+    }
 }
 
 /// Returns the candidate that `word` is most likely a misspelling of.

@@ -37,13 +37,20 @@ impl FromStr for Span {
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        humantime::format_duration(self.0).fmt(f)
+        // humantime would write `7days`, and months of 30.44 days.
+        let days = self.0.as_secs() / 86_400;
+        let rest = humantime::format_duration(self.0 - Duration::from_secs(days * 86_400));
+        match days {
+            0 => rest.fmt(f),
+            _ if rest.get_ref().is_zero() => write!(f, "{days}d"),
+            _ => write!(f, "{days}d {rest}"),
+        }
     }
 }
 
 impl Serialize for Span {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        serializer.collect_str(&humantime::format_duration(self.0))
     }
 }
 
@@ -145,6 +152,13 @@ mod tests {
         let huge = "18446744073709551615s 1000ms";
         assert_eq!(huge.parse::<Span>(), Err(UnitError::TooLong(huge.into())));
         assert_eq!("9e14GiB".parse::<Size>(), Err(UnitError::TooLarge("9e14GiB".into())));
+    }
+
+    #[test]
+    fn days_are_written_like_the_other_units_and_read_back() {
+        for text in ["0s", "23h 59m", "1d", "7d", "45d 1h 500ms"] {
+            assert_eq!(text.parse::<Span>().unwrap().to_string(), text);
+        }
     }
 
     proptest! {

@@ -92,7 +92,7 @@ fn clients(planner: &Planner<'_>, kind: &MeasuredKind<'_>, chosen: &Demand) -> S
 }
 
 fn counted_fraction(queries: f64) -> String {
-    if queries == 1.0 { "1 query".into() } else { format!("{} queries", compact(queries)) }
+    oblique_service::counted(compact(queries), "query")
 }
 
 fn hit_ratio(scenario: &Scenario, kind: &MeasuredKind<'_>) -> String {

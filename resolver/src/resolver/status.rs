@@ -1,6 +1,6 @@
 //! The resolver's part of a daemon's status.
 
-use oblique_service::Status;
+use oblique_service::{Status, counted};
 use oblique_wire::Name;
 use serde::Serialize;
 
@@ -148,9 +148,4 @@ enum UpstreamEntry<'a> {
 struct DnssecEntry {
     validating: bool,
     negative_anchors: usize,
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    let ending = if count == 1 { "" } else { "s" };
-    format!("{count} {noun}{ending}")
 }

@@ -185,7 +185,7 @@ fn a_feed_that_shrinks_or_goes_back_waits_for_the_operator() {
 
     primary.publish(11, &names(0..1));
     rig.wait_for_warning(
-        "1 rules, down from 100; if that is right, run `oblique ctl accept feed.rpz`",
+        "1 rule, down from 100; if that is right, run `oblique ctl accept feed.rpz`",
     );
     assert_eq!(primary.take_transfers(), [AXFR, IXFR]);
     let connections = primary.script.lock().connections;
@@ -288,7 +288,7 @@ fn each_file_fails_alone_at_a_reload_and_at_the_start() {
 
     for (feed, court, cause, check) in [
         (zone_file(101, 0..999) + "bad CNAM .\n", 2001, "feed.rpz:1001: `CNAM` is not", 1),
-        (zone_file(102, 0..1), 2002, "the new copy has 1 rules, down from 1000", 0),
+        (zone_file(102, 0..1), 2002, "the new copy has 1 rule, down from 1000", 0),
     ] {
         rig.site.write("feed.rpz", feed);
         rig.site.write("court.rpz", zone_file(2, court..court + 1));

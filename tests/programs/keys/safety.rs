@@ -14,7 +14,7 @@ fn a_replaced_certificate_key_serves_and_cannot_be_pruned_until_it_is_reissued()
     wait_for(&site, "de");
     let old_key = key_list(&site, &target);
     let summary = site.keys("remove at");
-    assert_has!(summary, "Replaced key odoh", "Replaced key tls. Its certificate", "only 1 sites");
+    assert_has!(summary, "Replaced key odoh", "Replaced key tls. Its certificate", "only 1 site.");
     eventually("a new ODoH key", || key_list(&site, &target) != old_key);
     eventually("a reminder", || target.log().contains("reissue it"));
     eventually("the report", || status(&site).contains("is for a replaced version of key `tls`"));

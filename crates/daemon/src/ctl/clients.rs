@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use ipnet::IpNet;
 use oblique_server::{ClientSample, Denial, DenyList, Server};
-use oblique_service::{Failure, Span, how_long, unix_time};
+use oblique_service::{Failure, Span, counted, how_long, unix_time};
 use serde::Serialize;
 
 use super::command::{Deny, DenyAction, Removed, Reply, Sample, TargetDenial};
@@ -50,7 +50,12 @@ pub async fn top_clients(server: &Server, sample: Sample) -> Result<Reply, Failu
         .map(|client| client.prefix.map_or("all others".into(), |prefix| prefix.to_string()))
         .collect();
     let width = names.iter().map(String::len).max().unwrap_or(0).max("client".len());
-    let mut text = format!("{queries} queries from {seen} clients in {}\n", Span(duration));
+    let mut text = format!(
+        "{} from {} in {}\n",
+        counted(queries, "query"),
+        counted(seen, "client"),
+        Span(duration)
+    );
     text += &format!("{:width$}  queries/s  share  connections/s  refused/s", "client");
     let rate = |count: u64| count as f64 / duration.as_secs_f64();
     for (client, name) in clients.iter().zip(names) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
-use oblique_service::{Rule, Rules, Span, Status};
+use oblique_service::{Rule, Rules, Span, Status, counted};
 use oblique_wire::{Answer, ExtendedError, Name, Question};
 use serde::Serialize;
 
@@ -196,7 +196,8 @@ impl Member {
         let metrics = &METRICS.policy_zones;
         let rules = current.as_ref().map_or(0, |zone| zone.rules);
         let hits = metrics.hits.with_label_values(&[name]).get();
-        let mut text = format!("{}: {rules} rules, {hits} hits", self.path_or_name());
+        let (rules_text, hits_text) = (counted(rules, "rule"), counted(hits, "hit"));
+        let mut text = format!("{}: {rules_text}, {hits_text}", self.path_or_name());
         if let Some((serial, age)) = health.serial.zip(health.age) {
             text += &format!("; serial {serial}, {} old", Span::seconds(age));
             metrics.age.with_label_values(&[name]).set(age as i64);

@@ -216,6 +216,7 @@ impl fmt::Display for Unsupported {
         f.write_str(&self.examples.join("; "))?;
         match self.count - self.examples.len() {
             0 => Ok(()),
+            1 => f.write_str("; and 1 more rule that is not supported"),
             more => write!(f, "; and {more} more rules that are not supported"),
         }
     }
