@@ -20,10 +20,12 @@ use serde::{Deserialize, Serialize};
 use crate::blocking::OverrideRules;
 use crate::certificate;
 use crate::config::{self, Config, Endpoint, Role, UrlOrStamp};
+use crate::containers::{self, ForContainers};
 use crate::control::Command;
 use crate::control::status::Snapshot;
 use crate::live::Live;
 use crate::page::{Page, check_host};
+use crate::setup::CONFIG;
 use crate::stub::Stub;
 
 /// Takes plain DNS queries and sends them on obliviously
@@ -143,6 +145,11 @@ impl Daemon for Args {
         {
             config.dns.listen.push((Ipv4Addr::LOCALHOST, 53).into());
         }
+        if self.flags.config.as_deref() == Some(Path::new(CONFIG))
+            && containers::need_listener(&config.dns.listen)
+        {
+            config.containers.listen.push(containers::ADDRESS);
+        }
         replace_if_given(&mut config.via, &self.via);
         replace_if_given(&mut config.ca, &self.ca.clone().map(ConfigPath));
         config.routes.allow_same_operator |= self.allow_same_operator;
@@ -198,6 +205,9 @@ impl Daemon for Args {
         let cache = CacheHandover(move || current.live().resolver.clone());
         environment.handover.register("cache", Arc::new(cache)).await;
         server.dns(&config.dns, stub.clone())?;
+        if !config.containers.listen.is_empty() {
+            server.dns(&config.containers, Arc::new(ForContainers::new(stub.clone())))?;
+        }
         start_encrypted_listeners(&config, &stub, environment)?;
         for address in server.http(
             &config.page_listener(),

@@ -9,11 +9,12 @@
 //!
 //! `plain` holds every way in which a name can leave unencrypted. [`Args`] is the daemon, `control`
 //! and `page` let its user see and steer it, and [`doctor`] finds out why it does not work.
-//! [`setup`] makes it the resolver of a whole machine.
+//! [`setup`] makes it the resolver of a whole machine, and `containers` of the containers on it.
 
 mod blocking;
 mod certificate;
 mod config;
+mod containers;
 mod control;
 mod daemon;
 mod devices;

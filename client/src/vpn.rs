@@ -17,7 +17,7 @@ use oblique_wire::Name;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -94,13 +94,14 @@ async fn apply(stub: &Arc<Stub>, zones: &[VpnZone]) -> Result<(), Failure> {
 }
 
 /// No network can make one of these appear, so a hotel cannot pass for a VPN.
+pub(crate) fn is_tunnel(name: &str) -> bool {
+    let device = Path::new("/sys/class/net").join(name);
+    let facts = std::fs::read_to_string(device.join("uevent")).unwrap_or_default();
+    device.join("tun_flags").exists()
+        || ["DEVTYPE=wireguard", "DEVTYPE=ovpn"].iter().any(|kind| facts.contains(kind))
+}
+
 fn tunnels_that_are_up() -> Tunnels {
-    let is_tunnel = |name: &str| {
-        let device = Path::new("/sys/class/net").join(name);
-        let facts = std::fs::read_to_string(device.join("uevent")).unwrap_or_default();
-        device.join("tun_flags").exists()
-            || ["DEVTYPE=wireguard", "DEVTYPE=ovpn"].iter().any(|kind| facts.contains(kind))
-    };
     let addresses = if_addrs::get_if_addrs().unwrap_or_default().into_iter();
     addresses
         .filter(|own| own.is_oper_up() && !own.is_link_local() && is_tunnel(&own.name))
@@ -112,13 +113,17 @@ async fn announced(tunnels: &Tunnels) -> io::Result<Vec<VpnZone>> {
     if tunnels.is_empty() {
         return Ok(Vec::new());
     }
+    Ok(zones_in(&read_managers(UnixStream::connect(SOCKET).await?).await?, tunnels))
+}
+
+async fn read_managers(stream: impl AsyncRead + Unpin) -> io::Result<Vec<Value>> {
     let mut text = String::new();
-    let reading = async {
-        UnixStream::connect(SOCKET).await?.take(MAX_BYTES).read_to_string(&mut text).await
-    };
-    timeout(TIMEOUT, reading).await??;
-    let managers = text.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
-    Ok(zones_in(&managers, tunnels))
+    if timeout(TIMEOUT, stream.take(MAX_BYTES + 1).read_to_string(&mut text)).await?? as u64
+        > MAX_BYTES
+    {
+        return Err(io::Error::other("the system's DNS settings are over 1 MiB"));
+    }
+    Ok(text.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
 }
 
 /// Reads the properties of both managers, as `busctl --json` prints them.
@@ -174,3 +179,20 @@ const TICK: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_BYTES: u64 = 1 << 20;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn what_vpns_announce_is_read_up_to_1_mib_and_for_ten_seconds() {
+        let padded = |length| tokio::io::repeat(b' ').take(length).chain(&b"{}"[..]);
+        assert_eq!(read_managers(padded((1 << 20) - 2)).await.unwrap(), [json!({})]);
+        let error = read_managers(padded((1 << 20) - 1)).await.unwrap_err();
+        assert!(error.to_string().contains("over 1 MiB"), "{error}");
+
+        let ((silent, _other_end), started) = (tokio::io::duplex(1), Instant::now());
+        assert_eq!(read_managers(silent).await.unwrap_err().kind(), io::ErrorKind::TimedOut);
+        assert_eq!(started.elapsed().as_secs(), 10);
+    }
+}

@@ -120,8 +120,9 @@ fn a_setup_that_fails_rolls_back_and_one_that_crashes_can_be_undone() {
     assert_has!(desktop.fail(&setup), "127.0.0.1:53", "Every change has been undone");
     desktop.assert_files(&files);
     drop(squatter);
+    eventually("a new lease", || desktop.look_up("first.example.org") == "192.168.1.99");
 
-    for step in ["daemon-reload", "reload-or-restart"] {
+    for step in ["daemon-reload", "restart"] {
         let shim = format!("[ $1 != {step} ] || kill -9 $PPID\nexec /usr/bin/systemctl \"$@\"");
         machine.write("/tmp/systemctl", &format!("#!/bin/sh\n{shim}"));
         let crash = format!("chmod +x /tmp/systemctl; PATH=/tmp:$PATH {setup} || echo crashed $?");
@@ -134,7 +135,7 @@ fn a_setup_that_fails_rolls_back_and_one_that_crashes_can_be_undone() {
     // A package may be removed from a system that is not running.
     machine.run(&setup);
     machine.run(
-        "systemctl stop oblique-client oblique-vpns.socket
+        "systemctl stop oblique-client oblique-vpns.socket oblique-containers
          unshare --mount sh -c 'mount -t tmpfs none /run && oblique setup --undo --yes'
          systemctl daemon-reload; systemctl restart systemd-resolved",
     );
@@ -249,14 +250,80 @@ fn the_doctor_fails_until_the_system_has_no_way_round_the_stub() {
     machine.run("oblique setup --yes");
     assert_has!(machine.run("oblique doctor"), "have no way round it", "Every route works");
 
+    machine.run("resolvectl domain eth1 mine.example");
+    assert_has!(desktop.fail("oblique doctor"), "sends eth1 the names under mine.example");
+}
+
+#[test]
+fn containers_use_the_stub_and_the_lan_cannot() {
+    let server = static_server();
+    let machine = &server.machine;
+    let network = || machine.run("ip -4 address show lo; ip route show type unreachable");
+    let before = network();
+    machine.run("ip route add default via 192.168.1.1; touch -d yesterday /run/docker.pid");
+    let shown = machine.run(&format!("oblique setup --yes {}", server.route()));
+    assert_has!(shown, "Docker started before setup");
+    assert_has!(server.fail("oblique doctor"), "Docker started before setup");
+
+    // The machine boots again, and the engines come only then.
     machine.run(
-        "ip link add docker0 type bridge; ip address add 172.17.0.1/16 dev docker0
-         ip link set docker0 up; mkdir -p /etc/docker",
+        "rm /run/docker.pid; systemctl stop oblique-client oblique-containers
+         systemctl restart sysinit.target multi-user.target; systemctl start oblique-client",
     );
-    assert_has!(machine.run("oblique setup --dry-run"), "Docker's containers", "172.17.0.1");
-    assert_has!(desktop.fail("oblique doctor"), "Docker's containers go round the stub");
-    machine.write("/etc/docker/daemon.json", r#"{"dns": ["172.17.0.1"]}"#);
-    assert_has!(machine.run("oblique doctor"), "have no way round it");
+    let works_in = |bridge: &str| {
+        let script =
+            format!("/srv/project/tests/systemd/furnish look_up_in {bridge} {bridge}.test.");
+        machine.try_run(&script).1.starts_with("192.0.2.7")
+    };
+    for (bridge, prefix) in [("docker0", "172.17"), ("podman0", "10.88")] {
+        server.furnish(&format!("container {bridge} {prefix}"));
+        eventually(bridge, || works_in(bridge));
+    }
+    let dig = |network: &str, flag: &str| {
+        machine
+            .run(&format!("nsenter --net=/run/netns/{network} dig {flag} @{CONTAINERS} www.test"))
+    };
+    assert_has!(dig("docker0", "+tcp"), "192.0.2.7");
+    machine.run(&format!("ip -n home.example route add {CONTAINERS} via 192.168.1.2"));
+    for flag in ["+notcp", "+tcp"] {
+        assert_has!(dig("home.example", flag), "REFUSED");
+    }
+    machine.run("oblique ctl upgrade; oblique doctor; mkdir -p /etc/docker");
+    eventually("the successor", || works_in("docker0"));
+    machine.write("/etc/docker/daemon.json", r#"{"dns": ["192.168.1.1"]}"#);
+    assert_has!(server.fail("oblique doctor"), "has containers ask 192.168.1.1");
+
+    // Without the address, its queries go nowhere, and `setup` brings it back.
+    machine.run(&format!("rm /etc/docker/daemon.json; ip address delete {CONTAINERS}/32 dev lo"));
+    assert_has!(machine.try_run(&format!("ip route get {CONTAINERS}")).2, "No route to host");
+    assert_has!(server.fail("oblique doctor"), CONTAINERS, "Run `oblique-client setup`");
+    machine.run("oblique setup --yes");
+    eventually("the address", || works_in("docker0"));
+
+    machine.run("oblique setup --undo --yes");
+    assert_eq!(network(), before);
+    let mut seen = server.seen_by("home.example");
+    seen.retain(|name| !name.starts_with("oblique-tracer-"));
+    assert_eq!(Vec::from_iter(seen), ["before.example.org", "proxy.test"]);
+}
+
+#[test]
+fn setup_follows_a_change_of_the_listening_address() {
+    let desktop = Desktop::boot(&["resolved", "networkd"]);
+    desktop.join(1, "home.example");
+    let (machine, files) = (&desktop.machine, desktop.files());
+    machine.run(&format!("oblique setup --yes --listen 127.0.0.1:53 {}", desktop.route()));
+    desktop.furnish("container docker0 172.17");
+    for (old, new) in [("127.0.0.1", "[::]"), ("[::]", "127.0.0.2"), ("127.0.0.2", "127.0.0.1")] {
+        let config = machine.run("cat /etc/oblique/client.toml");
+        let config = config.replace(&format!("{old}:53\""), &format!("{new}:53\""));
+        machine.write("/etc/oblique/client.toml", &config);
+        machine.run("oblique setup --yes");
+        assert_has!(machine.run("oblique ctl status"), format!("{new}:53"));
+        desktop.furnish("look_up_in docker0 www.example.org");
+    }
+    machine.run("rm /etc/oblique/client.toml; oblique setup --undo --yes");
+    desktop.assert_files(&files);
 }
 
 #[test]
@@ -282,6 +349,7 @@ fn a_server_for_a_whole_home_is_set_up_and_its_loop_with_the_router_is_named() {
     machine.run("systemctl reload oblique-client; oblique doctor");
 }
 
+const CONTAINERS: &str = "169.254.255.53";
 /// It gives up if it cannot write a sysctl, but not if there is none.
 const DHCPCD: &str = "unshare --mount sh -c 'mount -t tmpfs none /proc/sys/net
                       dhcpcd --ipv4only --oneshot --noarp --nodelay --nodev eth$0'";

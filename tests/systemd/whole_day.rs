@@ -30,18 +30,27 @@ fn live_a_day(managers: &[&str], announce_vpn: &str) {
     let lists = laptop.publish(laptop.proxy.address, laptop.target.address);
     laptop.machine.run(&format!("oblique setup --yes {}", lists.flags()));
 
+    let has_resolved = managers.contains(&"resolved");
+    // Flatpak's programs ask systemd-resolved itself, over its socket.
+    let ask_resolved = |laptop: &Desktop, name: &str| {
+        let script = format!("getent -s resolve ahostsv4 {name}");
+        eventually(name, || !has_resolved || laptop.machine.try_run(&script).1.starts_with(PUBLIC));
+    };
+    ask_resolved(&laptop, "app.home.example");
+
     boot(&laptop, managers);
     assert_eq!(laptop.look_up("ads.example"), "0.0.0.0");
     for name in ["typo.example.org", "typo", "nas.lan"] {
         assert_eq!(laptop.look_up(name), "", "{name}");
     }
-    if managers.contains(&"resolved") {
+    if has_resolved {
         assert_has!(laptop.machine.run("resolvectl query -4 bus.example.org"), PUBLIC);
         assert_has!(laptop.machine.run("resolvectl llmnr"), "Global: no");
     }
     live_through_an_outage(&mut laptop);
     check_in_to_a_hotel(&mut laptop);
-    work_over_the_vpn(&laptop, announce_vpn);
+    ask_resolved(&laptop, "app.hotel.example");
+    work_over_the_vpn(&laptop, announce_vpn, has_resolved);
     sleep_for_ten_hours(&laptop);
     assert_has!(laptop.machine.run("oblique doctor"), "have no way round it", "tun0 is down");
 
@@ -60,10 +69,14 @@ fn live_a_day(managers: &[&str], announce_vpn: &str) {
     seen_by_vpn.remove("proxy.test");
     assert_eq!(lookups(seen_by_vpn), ["git.corp.example", "wiki.hr.example"]);
     let seen_by_target = laptop.world.seen().iter().map(|seen| seen.name()).collect();
-    let public = ["after", "bus", "moving", "news", "typo", "typo2", "www"].into_iter();
-    let public = public.filter(|name| *name != "bus" || managers.contains(&"resolved"));
+    let public = ["after", "moving", "news", "typo", "typo2", "www"].into_iter();
     let mut expected: BTreeSet<_> = public.map(|name| format!("{name}.example.org.")).collect();
     expected.extend([".", "git.corp.example."].map(String::from));
+    if has_resolved {
+        expected.extend(
+            ["bus.example.org.", "app.home.example.", "app.hotel.example."].map(String::from),
+        );
+    }
     assert_eq!(expected, seen_by_target);
 
     laptop.machine.run(
@@ -72,7 +85,7 @@ fn live_a_day(managers: &[&str], announce_vpn: &str) {
     );
     eventually("the hotel's resolver", || laptop.look_up("undone.example.org") == "192.168.2.99");
     // NetworkManager has written its file anew, for the network that the laptop is on now.
-    if managers.contains(&"resolved") {
+    if has_resolved {
         laptop.assert_files(&files);
     }
 }
@@ -122,7 +135,7 @@ fn check_in_to_a_hotel(laptop: &mut Desktop) {
 
 /// The user has written a rule for `hr.example`, and the VPN announces `corp.example`. The hotel
 /// has a resolver at the same address as the VPN's.
-fn work_over_the_vpn(laptop: &Desktop, announce: &str) {
+fn work_over_the_vpn(laptop: &Desktop, announce: &str, has_resolved: bool) {
     let changes = || laptop.machine.journal().matches("zones that go to a VPN").count();
     assert_eq!(laptop.look_up("wiki.hr.example"), "");
     laptop.furnish("vpn");
@@ -130,6 +143,9 @@ fn work_over_the_vpn(laptop: &Desktop, announce: &str) {
     eventually("the VPN's zone", || changes() == 1);
     for name in ["git.corp.example", "wiki.hr.example"] {
         assert_eq!(laptop.look_up(name), "10.8.0.80", "{name}");
+    }
+    if has_resolved {
+        assert_has!(laptop.machine.run("resolvectl query -4 git.corp.example"), "10.8.0.80");
     }
     eventually("a route", || laptop.look_up("news.example.org") == PUBLIC);
     laptop.machine.run("systemctl reload oblique-client");

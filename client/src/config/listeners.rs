@@ -10,7 +10,8 @@ use super::schema::Config;
 
 impl Config {
     pub(crate) fn listeners(&self) -> Listeners {
-        Listeners::new(&[&self.dns, &self.doh, &self.dot, &self.page_listener()], &[&self.dns])
+        let tcp = [&self.dns, &self.containers, &self.doh, &self.dot, &self.page_listener()];
+        Listeners::new(&tcp, &[&self.dns, &self.containers])
     }
 
     pub(crate) fn page_listener(&self) -> Listener {

@@ -63,6 +63,9 @@ pub struct Config {
     pub(crate) service: ServiceTable,
     #[serde(skip)]
     pub(crate) imported: Imported,
+    /// It has an address only in the machine's own stub, after `setup`.
+    #[serde(skip)]
+    pub(crate) containers: Listener,
     /// `--check` was given, so each line of a list that is skipped is printed.
     #[serde(skip)]
     pub(crate) is_being_checked: bool,

@@ -78,7 +78,8 @@ impl Config {
     }
 
     pub(crate) fn system_servers(&self) -> AddressLookup {
-        AddressLookup::SystemServersExcept(self.dns.listen.clone().into())
+        let own = self.dns.listen.iter().copied().chain([crate::containers::ADDRESS]);
+        AddressLookup::SystemServersExcept(own.collect())
     }
 
     pub(crate) fn bootstrap_servers(&self) -> Result<Vec<SocketAddr>, Failure> {

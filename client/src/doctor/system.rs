@@ -8,17 +8,20 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use oblique_service::files::read_lossily;
 use oblique_upstream::{AddressLookup, Host, ask_plain};
-use oblique_wire::{QueryStyle, Question, RecordType};
+use oblique_wire::{Name, QueryStyle, Question, RecordType};
 use tokio::process::Command;
 use tokio::time::timeout;
 
+use super::ask_dns;
 use super::report::{Fault, Section};
 use crate::config::{Config, PrivateNamePolicy};
+use crate::containers;
 use crate::control::without_dot;
 use crate::local::Tracer;
 use crate::plain::{PlainDns, Reason};
 use crate::rules::interface_if_down;
-use crate::setup::{RESOLV_CONF, nsswitch};
+use crate::setup::{CONTAINERS, RESOLV_CONF, nsswitch, unit_path};
+use crate::vpn::is_tunnel;
 
 /// Examines a running stub. One on another port than 53 may serve just a browser, so the system is
 /// expected to use it only if it `is_systems_config`.
@@ -28,15 +31,18 @@ pub(super) async fn examine(section: &mut Section, config: &Config, is_systems_c
     let stub = reachable(on_port_53.unwrap_or(first));
     let serves_system = is_systems_config || on_port_53.is_some();
     if serves_system {
-        let (faults, docker) = (faults(stub).await, docker_fault());
-        if faults.is_empty() && docker.is_none() {
+        let causes = faults(stub).await.into_iter();
+        let mut faults: Vec<_> = causes.map(|cause| Fault::new(cause, RUN_SETUP)).collect();
+        // `setup` mends most of these too, so they are named only once it has done its part.
+        if faults.is_empty() {
+            faults.extend(claimed_domains().await);
+            faults.extend(container_fault().await.or_else(docker_fault));
+        }
+        if faults.is_empty() {
             let finding = "The system's lookups reach the stub, and have no way round it.";
             section.add("system", Ok(finding.into()));
         }
-        for cause in faults {
-            section.add("system", Err(Fault::new(cause, RUN_SETUP)));
-        }
-        if let Some(fault) = docker {
+        for fault in faults {
             section.add("system", Err(fault));
         }
     }
@@ -73,23 +79,46 @@ pub(crate) async fn faults(stub: SocketAddr) -> Vec<String> {
     faults
 }
 
-/// Docker gives a container on its default bridge no resolver on loopback, but Google's instead.
-/// Changing that takes a restart of every container, so it is left to the user.
+/// Finds the links, other than a VPN's, to which systemd-resolved sends the names under a domain.
+async fn claimed_domains() -> Vec<Fault> {
+    if !Path::new(RESOLVED_SOCKET).exists() {
+        return Vec::new();
+    }
+    let output = Command::new("resolvectl").arg("domain").output().await;
+    let fault = |line: &str| {
+        let (link, domains) = line.split_once(" (")?.1.split_once("): ")?;
+        let cause = format!("systemd-resolved sends {link} the names under {domains}, unencrypted");
+        let advice = "Run `oblique-client setup`. If the link's own settings name that domain, \
+                      move it to a rule of the stub's.";
+        (!is_tunnel(link)).then(|| Fault::new(cause, advice))
+    };
+    let printed = output.map(|output| output.stdout).unwrap_or_default();
+    String::from_utf8_lossy(&printed).lines().filter_map(fault).collect()
+}
+
+async fn container_fault() -> Option<Fault> {
+    if_addrs::get_if_addrs().ok()?.iter().find(|own| containers::is_bridge(&own.name))?;
+    let servers = AddressLookup::from_resolv_conf(&read_lossily(RESOLV_CONF)).servers();
+    let cause = match servers.iter().find(|server| server.is_ipv4() && !server.ip().is_loopback()) {
+        Some(&server) => ask_dns(server, &Name::root()).await.err()?.cause,
+        None => format!("{RESOLV_CONF} names only loopback, so containers ask Google unencrypted"),
+    };
+    Some(Fault::new(cause, RUN_SETUP))
+}
+
+/// Mending either of these stops every container, so it is left to the user.
 pub(crate) fn docker_fault() -> Option<Fault> {
-    let mut addresses = if_addrs::get_if_addrs().ok()?.into_iter();
-    let bridge = addresses.find(|own| own.name == "docker0" && own.ip().is_ipv4())?.ip();
     let settings = fs::read(DOCKER_SETTINGS).unwrap_or_default();
     let settings: serde_json::Value = serde_json::from_slice(&settings).unwrap_or_default();
     let servers: Vec<IpAddr> = serde_json::from_value(settings["dns"].clone()).unwrap_or_default();
-    let is_stub = |server: &IpAddr| !server.is_loopback() && is_own((*server, 0).into());
-    (servers.is_empty() || !servers.iter().all(is_stub)).then(|| {
-        Fault::new(
-            "Docker's containers go round the stub, and ask another resolver unencrypted",
-            format_args!(
-                "Add \"{bridge}:53\" to `dns.listen`, put \"dns\": [\"{bridge}\"] in \
-                 {DOCKER_SETTINGS}, and restart both."
-            ),
-        )
+    if let Some(other) = servers.iter().find(|server| !is_own((**server, 0).into())) {
+        let cause = format!("{DOCKER_SETTINGS} has containers ask {other}, unencrypted");
+        return Some(Fault::new(cause, "Remove `dns` from it, and restart Docker."));
+    }
+    let written = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+    (written(DOCKER_PID.as_ref())? < written(&unit_path(CONTAINERS))?).then(|| {
+        let cause = "Docker started before setup, so its containers may still ask the old resolver";
+        Fault::new(cause, "Run `systemctl restart docker` when they can be stopped.")
     })
 }
 
@@ -167,6 +196,7 @@ async fn loops(config: &Config, stub: SocketAddr, serves_system: bool) -> Vec<Fa
 
 pub(super) const RUN_SETUP: &str = "Run `oblique-client setup`.";
 const DOCKER_SETTINGS: &str = "/etc/docker/daemon.json";
+const DOCKER_PID: &str = "/run/docker.pid";
 const RESOLVED: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
 const RESOLVED_SOCKET: &str = "/run/systemd/resolve/io.systemd.Resolve";
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);

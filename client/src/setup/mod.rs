@@ -25,6 +25,7 @@ use crate::config::Config;
 use crate::doctor::{ask_dns, system};
 use choice::Sources;
 use plan::Plan;
+pub(crate) use plan::{CONTAINERS, unit_path};
 use record::Record;
 
 /// The command line of `oblique-client setup`.
@@ -63,9 +64,6 @@ async fn take_over(args: &SetupArgs) -> Result<(), Failure> {
     let stub = address_for_system(&chosen.config)?;
     let plan = Plan::new(&chosen, stub)?;
     print(format_args!("\n{plan}"))?;
-    if let Some(fault) = system::docker_fault() {
-        print(format_args!("Left to you: {}. {}", fault.cause, fault.advice))?;
-    }
     if !is_confirmed(args)? {
         return Ok(());
     }
@@ -81,6 +79,9 @@ async fn take_over(args: &SetupArgs) -> Result<(), Failure> {
         Err(error) => Err(error),
     };
     let Err(cause) = outcome else {
+        if let Some(fault) = system::docker_fault() {
+            print(format_args!("Left to you: {}. {}", fault.cause, fault.advice))?;
+        }
         return print(format_args!(
             "A lookup through the C library has reached the stub at {stub}, and the stub resolves.\n\
              `oblique-client setup --undo` puts everything back."
@@ -172,3 +173,17 @@ pub(crate) const CONFIG: &str = "/etc/oblique/client.toml";
 pub(crate) const RESOLV_CONF: &str = "/etc/resolv.conf";
 const LOCK: &str = "/run/oblique-setup.lock";
 const START_TIMEOUT: Duration = Duration::from_secs(20);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn setup_waits_twenty_seconds_for_a_silent_stub() {
+        let silent = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        let started = Instant::now();
+        let error = prove(&Config::default(), silent.local_addr().unwrap()).await.unwrap_err();
+        assert!(error.to_string().contains("does not answer"), "{error}");
+        assert!((20..25).contains(&started.elapsed().as_secs()));
+    }
+}

@@ -3,8 +3,10 @@
 //! systemd-resolved sends a name under a link's search domain to that link's servers, whatever its
 //! own settings say, and any network can hand out such a domain. So the C library is pointed
 //! straight at the stub. Each program that learns the network's resolvers goes on doing so, but
-//! writes them to a file that only the stub reads.
+//! writes them to a file that only the stub reads. For the programs that ask systemd-resolved
+//! itself, that is told of no network's domains.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::fs::{self, Permissions};
 use std::net::SocketAddr;
@@ -18,9 +20,10 @@ use oblique_upstream::AddressLookup;
 use super::choice::Chosen;
 use super::file_state::FileState;
 use super::record::{Change, Edit, Record};
-use super::systemd::{self, property, systemctl};
+use super::systemd::{self, is_active, property, run, systemctl};
 use super::{CONFIG, RESOLV_CONF, nsswitch};
 use crate::config::Config;
+use crate::containers;
 
 #[derive(Default)]
 pub(super) struct Plan {
@@ -43,8 +46,12 @@ impl Plan {
             plan.write(unit_path(VPNS), VPNS_SOCKET.into())?;
             plan.enable(VPNS, unit_path(VPNS), "sockets.target")?;
         }
+        let address = format!("{}/32", containers::ADDRESS.ip());
+        plan.write(unit_path(CONTAINERS), CONTAINERS_SERVICE.replace("ADDRESS", &address))?;
+        plan.enable(CONTAINERS, unit_path(CONTAINERS), "sysinit.target")?;
         plan.enable_stub()?;
         if has_resolved {
+            plan.turn_networkd()?;
             plan.bypass_resolved()?;
             plan.keep_own_name()?;
         }
@@ -70,11 +77,17 @@ impl Plan {
         for unit in &self.record.reloaded {
             systemctl(&["try-reload-or-restart", unit.as_str()])?;
         }
+        if self.reloads(NETWORK_MANAGER) {
+            forget_network_managers_links()?;
+        }
+        // The unit stays active if something else takes its address away.
+        systemctl(&[if containers::has_address() { "start" } else { "restart" }, CONTAINERS])?;
         if self.starts(VPNS) {
             systemctl(&["start", VPNS])?;
         }
         let started_at = unix_time();
-        systemctl(&["reload-or-restart", STUB]).map_err(|error| {
+        // A reload would take up neither a new address nor a new unit.
+        systemctl(&["restart", STUB]).map_err(|error| {
             let cause = systemd::last_error(STUB, started_at);
             cause.map_or(error, |cause| Failure::new(cause).within(STUB))
         })?;
@@ -85,31 +98,54 @@ impl Plan {
         self.record.started.iter().any(|started| started == unit)
     }
 
+    fn reloads(&self, unit: &str) -> bool {
+        self.record.reloaded.iter().any(|reloaded| reloaded == unit)
+    }
+
     /// A few programs ask it over the message bus, so it must ask the stub too. Says if it is there.
     fn turn_resolved(&mut self, config: &Config, stub: SocketAddr) -> Result<bool, Failure> {
+        // A Docker that is running already goes on giving containers systemd-resolved's servers.
         let mut text = format!(
-            "# For programs that ask systemd-resolved itself.\n[Resolve]\nDNS=\nDNS={}\nDomains=\n\
+            "# For programs that ask systemd-resolved itself.\n[Resolve]\nDNS=\nDNS={} {}\nDomains=\n\
              Domains=~.\nFallbackDNS=\nDNSOverTLS=no\nDNSSEC=no\nLLMNR=no\n",
-            stub.ip()
+            stub.ip(),
+            containers::ADDRESS.ip()
         );
         if config.dns.listen.iter().any(|own| own.ip().is_unspecified() && own.port() == 53) {
             text += "DNSStubListener=no\n";
         }
         let path = "/etc/systemd/resolved.conf.d/zz-oblique.conf";
-        self.add_drop_in("systemd-resolved.service", path, text)
+        self.add_drop_in(RESOLVED, path, text)
     }
 
     /// Says whether it is there.
     fn turn_network_manager(&mut self) -> Result<bool, Failure> {
-        let text = "# NetworkManager leaves /etc/resolv.conf alone.\n\
-                    [main]\ndns=default\nrc-manager=unmanaged\n";
+        let text = "# NetworkManager leaves /etc/resolv.conf and systemd-resolved alone.\n\
+                    [main]\ndns=default\nrc-manager=unmanaged\nsystemd-resolved=false\n";
         let path = "/etc/NetworkManager/conf.d/zz-oblique.conf";
-        self.add_drop_in("NetworkManager.service", path, text.into())
+        self.add_drop_in(NETWORK_MANAGER, path, text.into())
+    }
+
+    /// It takes a network's domains only where a file says so, as netplan's do. No one setting
+    /// overrides all files.
+    fn turn_networkd(&mut self) -> Result<(), Failure> {
+        let sections = ["DHCPv4", "DHCPv6", "IPv6AcceptRA"];
+        let lines = sections.map(|section| format!("[{section}]\nUseDomains=no\n")).concat();
+        let text = format!("# No network may claim names for its own resolver.\n{lines}");
+        let folders = ["/etc", "/run", "/lib"].map(|root| format!("{root}/systemd/network"));
+        let files = folders.iter().flat_map(fs::read_dir).flatten().flatten();
+        let with_domains = files.filter(|file| read_lossily(file.path()).contains("UseDomains"));
+        let names: BTreeSet<_> = with_domains.map(|file| file.file_name()).collect();
+        for name in names.iter().filter_map(|name| name.to_str()?.strip_suffix(".network")) {
+            let path = format!("/etc/systemd/network/{name}.network.d/zz-oblique.conf");
+            self.add_drop_in("systemd-networkd.service", &path, text.clone())?;
+        }
+        Ok(())
     }
 
     fn add_drop_in(&mut self, unit: &str, path: &str, text: String) -> Result<bool, Failure> {
         let is_installed = property(unit, "LoadState")? == "loaded";
-        if is_installed && self.write(path, text)? {
+        if is_installed && self.write(path, text)? && !self.reloads(unit) {
             self.record.reloaded.push(unit.to_owned());
         }
         Ok(is_installed)
@@ -157,7 +193,7 @@ impl Plan {
         if !link.is_symlink() {
             self.change(link, FileState::link(file), None)?;
         }
-        if property(unit, "ActiveState")? != "active" {
+        if !is_active(unit)? {
             self.record.started.push(unit.to_owned());
         }
         Ok(())
@@ -200,8 +236,10 @@ impl Plan {
             || old.contains("Generated by")
             || is_dhclient_running();
         let mut text = format!(
-            "# `oblique-client setup --undo` restores the old file.\nnameserver {}\n",
-            stub.ip()
+            "# `oblique-client setup --undo` restores the old file.\nnameserver {}\n\
+             # The same stub, for containers.\nnameserver {}\n",
+            stub.ip(),
+            containers::ADDRESS.ip()
         );
         for line in old.lines().map(str::trim) {
             match line.split_once(char::is_whitespace) {
@@ -276,7 +314,7 @@ impl fmt::Display for Plan {
         self.record.reloaded.iter().try_for_each(|unit| writeln!(f, "Reload {unit}"))?;
         self.record.started.iter().try_for_each(|unit| writeln!(f, "Start {unit}"))?;
         if !self.starts(STUB) {
-            writeln!(f, "Reload {STUB}")?;
+            writeln!(f, "Restart {STUB}")?;
         }
         match &self.dropped_search {
             Some(domains) => writeln!(
@@ -287,6 +325,20 @@ impl fmt::Display for Plan {
             None => Ok(()),
         }
     }
+}
+
+/// systemd-resolved would keep what NetworkManager last told it of each link until the next boot.
+fn forget_network_managers_links() -> Result<(), Failure> {
+    if is_active(NETWORK_MANAGER)? && is_active(RESOLVED)? {
+        let fields = "GENERAL.STATE,GENERAL.IP-IFACE";
+        let devices = run("nmcli", &["--get-values", fields, "device", "show"])?;
+        // A link that another program has set up is "connected (externally)".
+        let links = devices.split("(connected)\n").skip(1).filter_map(|rest| rest.lines().next());
+        for link in links.filter(|link| !["", "lo"].contains(link)) {
+            run("resolvectl", &["revert", link])?;
+        }
+    }
+    Ok(())
 }
 
 /// Debian's dhclient writes `resolv.conf` with no comment that would tell.
@@ -300,15 +352,19 @@ fn text_of<'a>(file: &'a FileState, path: &Path) -> Result<&'a str, Failure> {
     file.text().or(empty).ok_or_else(|| Failure::new("it is not UTF-8").within(path.display()))
 }
 
-fn unit_path(name: &str) -> PathBuf {
+pub(crate) fn unit_path(name: &str) -> PathBuf {
     Path::new("/etc/systemd/system").join(name)
 }
 
 const HOSTS: &str = "/etc/hosts";
-const STUB: &str = "oblique-client.service";
+pub(super) const STUB: &str = "oblique-client.service";
 const STUB_SERVICE: &str = include_str!("../../../configs/systemd/oblique-client.service");
 /// The shipped unit names the first.
 const PROGRAMS: [&str; 2] = ["/usr/bin/oblique-client", "/usr/local/bin/oblique-client"];
+const RESOLVED: &str = "systemd-resolved.service";
+const NETWORK_MANAGER: &str = "NetworkManager.service";
+pub(crate) const CONTAINERS: &str = "oblique-containers.service";
+const CONTAINERS_SERVICE: &str = include_str!("files/oblique-containers.service");
 const VPNS: &str = "oblique-vpns.socket";
 const VPNS_SOCKET: &str = include_str!("files/oblique-vpns.socket");
 const VPNS_SERVICE: &str = include_str!("files/oblique-vpns@.service");

@@ -8,6 +8,7 @@ use oblique_service::{Context, Failure, print};
 use serde::{Deserialize, Serialize};
 
 use super::file_state::FileState;
+use super::plan::STUB;
 use super::{CONFIG, systemd};
 
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -111,6 +112,10 @@ impl Record {
         try_systemctl(&["daemon-reload"]);
         for unit in &self.reloaded {
             try_systemctl(&["try-reload-or-restart", unit.as_str()]);
+        }
+        // A stub that ran before `setup` would go on waiting for the containers' address.
+        if !self.started.is_empty() && !self.started.iter().any(|unit| unit == STUB) {
+            try_systemctl(&["try-restart", STUB]);
         }
         outcomes.into_iter().collect()
     }

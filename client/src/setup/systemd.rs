@@ -9,18 +9,27 @@ pub(super) fn is_running() -> bool {
     Path::new("/run/systemd/system").is_dir()
 }
 
-/// Returns what it prints.
 pub(super) fn systemctl(arguments: &[&str]) -> Result<String, Failure> {
-    let output = Command::new("systemctl").args(arguments).output().context("systemctl")?;
+    run("systemctl", arguments)
+}
+
+/// Returns what the program prints, untranslated.
+pub(super) fn run(program: &str, arguments: &[&str]) -> Result<String, Failure> {
+    let output =
+        Command::new(program).args(arguments).env("LC_ALL", "C").output().context(program)?;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
     if output.status.success() {
         return Ok(text(&output.stdout));
     }
-    Err(Failure::new(text(&output.stderr)).within(format!("systemctl {}", arguments.join(" "))))
+    Err(Failure::new(text(&output.stderr)).within(format!("{program} {}", arguments.join(" "))))
 }
 
 pub(super) fn property(unit: &str, name: &str) -> Result<String, Failure> {
     systemctl(&["show", "--value", "--property", name, unit])
+}
+
+pub(super) fn is_active(unit: &str) -> Result<bool, Failure> {
+    Ok(property(unit, "ActiveState")? == "active")
 }
 
 /// Returns the last error that a unit's program has printed since `unix_time`.

@@ -77,3 +77,18 @@ async fn resolve(route: &Route, deadline: Instant) -> Outcome {
 }
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn setup_gives_a_silent_route_ten_seconds_at_most() {
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let text = format!("server = [{{url = 'tls://{}'}}]", silent.local_addr().unwrap());
+        let config = crate::config::parse(&text, "c.toml".as_ref()).unwrap();
+        let started = Instant::now();
+        assert!(!Trial::of_all(&config).await.unwrap()[0].works());
+        assert!(started.elapsed() <= Duration::from_secs(10));
+    }
+}

@@ -62,7 +62,7 @@ pub fn read(path: &Path) -> Result<Option<Zeroizing<Vec<u8>>>, FileError> {
 
 /// Reads a file of the system's, such as `resolv.conf`. It counts as empty if it cannot be read, and
 /// its comments may be in any encoding.
-pub fn read_lossily(path: &str) -> String {
+pub fn read_lossily(path: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }
 
