@@ -47,8 +47,11 @@ fn a_policy_zone_blocks_from_its_reload_on_and_a_bad_one_changes_nothing() {
     };
     assert_eq!(promises(&first_stamp) - promises(&target.logged("stamp=")), 4);
 
+    // Until the good copy is on disk, the whole reload is refused, with the cause on stderr.
     site.write("court.rpz", format!("{POLICY}\nother.example CNAME"));
-    assert_has!(target.try_ctl("reload").1, "court.rpz:4: bad CNAME data");
+    let (status, stdout, stderr) = target.try_ctl("reload");
+    assert_eq!(status, 1);
+    assert_has!(stdout + &stderr, "court.rpz:4: bad CNAME data");
     assert_has!(open.ask("new.bad.example"), "NXDomain");
 }
 
