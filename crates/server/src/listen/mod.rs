@@ -2,6 +2,7 @@
 
 mod quic;
 mod quic_ids;
+mod quic_initials;
 mod quic_router;
 mod tcp;
 

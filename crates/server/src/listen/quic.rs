@@ -72,7 +72,8 @@ impl Server {
             let unproven = Arc::new(Semaphore::new(MAX_UNPROVEN));
             for worker in 0..workers::count() {
                 let admission = Admission::new(frontend.clone(), config.clone(), unproven.clone());
-                workers::on(worker, || admission.start(port.share_of(worker), serve.clone()))?;
+                let share = port.share_of(worker, frontend.clone());
+                workers::on(worker, || admission.start(share, serve.clone()))?;
             }
             let opened = self.shutdown().opened();
             tokio::spawn(async move {

@@ -28,6 +28,9 @@ use quinn::{AsyncUdpSocket, EndpointConfig, Runtime, TokioRuntime, UdpPoller};
 use serde::{Deserialize, Serialize};
 
 use super::quic_ids::Ids;
+use super::quic_initials::{Initials, is_lone_initial};
+use crate::connection::Frontend;
+use crate::overload::FlowId;
 
 /// All of a server's QUIC sockets.
 pub struct QuicRouter {
@@ -142,6 +145,7 @@ impl Port {
     pub(super) fn share_of(
         self: &Arc<Self>,
         worker: usize,
+        frontend: Arc<Frontend>,
     ) -> (EndpointConfig, Arc<dyn AsyncUdpSocket>) {
         let (mut config, ids) = (EndpointConfig::default(), self.ids);
         config.cid_generator(move || ids.generator(worker));
@@ -150,6 +154,8 @@ impl Port {
             own: self.sockets.iter().skip(worker).step_by(workers::count()).cloned().collect(),
             sender: self.sockets[worker % self.sockets.len()].clone(),
             port: self.clone(),
+            initials: Initials::new(),
+            frontend,
         };
         (config, Arc::new(socket))
     }
@@ -189,7 +195,14 @@ impl Port {
 
     /// Passes on the datagrams that are not for `reader`, and closes the gaps. The kernel may have
     /// joined several, which come from one address but need not be of one connection.
-    fn sort(&self, reader: usize, buffer: &mut [u8], meta: &mut RecvMeta) {
+    /// `may_pass` can take one for itself, which was to go to the given worker.
+    fn sort(
+        &self,
+        reader: usize,
+        buffer: &mut [u8],
+        meta: &mut RecvMeta,
+        may_pass: impl Fn(usize, &[u8], &RecvMeta) -> bool,
+    ) {
         let predecessor = self.predecessor.load();
         let deal = || workers::deal(self.sockets.len(), || self.newcomers.hash_one(meta.addr));
         let mut kept = 0;
@@ -203,6 +216,7 @@ impl Port {
                 continue;
             }
             match self.ids.worker_of(packet).unwrap_or_else(deal) {
+                worker if !may_pass(worker, packet, meta) => {}
                 worker if worker != reader => self.pass_to(worker, packet, meta),
                 _ if kept == start => kept += range.len(),
                 _ => {
@@ -222,6 +236,26 @@ struct RoutedSocket {
     /// The sockets that this worker reads: usually one, but an inherited set may be of any size.
     own: Vec<Arc<dyn AsyncUdpSocket>>,
     sender: Arc<dyn AsyncUdpSocket>,
+    initials: Initials,
+    frontend: Arc<Frontend>,
+}
+
+impl RoutedSocket {
+    fn may_pass(&self, worker: usize, packet: &[u8], meta: &RecvMeta) -> bool {
+        if !is_lone_initial(packet) {
+            return true;
+        }
+        let source = self.frontend.settings.load().limits.prefix_of(meta.addr.ip().to_canonical());
+        // A source's handshakes that are under way do not wait behind its new ones.
+        let is_under_way = self.port.ids.worker_of(packet).is_some();
+        let flow = FlowId {
+            source: self.port.newcomers.hash_one(source),
+            destination: is_under_way.into(),
+        };
+        let (port, meta) = (self.port.clone(), *meta);
+        let later = move |packet: &[u8]| port.pass_to(worker, packet, &meta);
+        self.initials.may_pass(self.frontend.shared.clients.schedulers.local(), flow, packet, later)
+    }
 }
 
 impl AsyncUdpSocket for RoutedSocket {
@@ -253,7 +287,9 @@ impl AsyncUdpSocket for RoutedSocket {
             match socket.poll_recv(cx, buffers, metas) {
                 Poll::Ready(Ok(read)) => {
                     for (buffer, meta) in buffers.iter_mut().zip(metas).take(read) {
-                        self.port.sort(self.worker, buffer, meta);
+                        self.port.sort(self.worker, buffer, meta, |worker, packet, meta| {
+                            self.may_pass(worker, packet, meta)
+                        });
                     }
                     count += read;
                 }
@@ -347,7 +383,7 @@ mod tests {
         let addr = "[::ffff:127.0.0.9]:5".parse().unwrap();
         let mut meta = RecvMeta { addr, len: joined.len(), stride: 20, ..RecvMeta::default() };
 
-        port.sort(0, &mut joined, &mut meta);
+        port.sort(0, &mut joined, &mut meta, |_, _, _| true);
         assert_eq!(joined[..meta.len], ours.concat());
         for packet in theirs {
             assert_eq!(old.ids.worker_of(&packet), Some(1023));

@@ -1,7 +1,7 @@
 //! What happens when there is more costly work than the processor can do.
 //!
-//! Costly work is a TLS handshake, an oblivious query or a cache miss. Four mechanisms share it
-//! out, and each takes from the heaviest source first:
+//! Costly work is a TLS or QUIC handshake, an oblivious query or a cache miss. Four mechanisms share
+//! it out, and each takes from the heaviest source first:
 //!
 //! 1. Each worker's `scheduler` lets a few milliseconds of it into each turn of its event loop. The
 //!    rest waits in a `fair_queue`, and is refused if it would wait longer than `max-lag`.

@@ -27,12 +27,15 @@ use crate::metrics;
 pub(crate) enum Work {
     /// A TLS handshake. Its budget is small, so clients that are already connected come first.
     Handshake,
+    /// A QUIC packet that starts a handshake, or asks it to go on.
+    Initial,
     /// A cache miss, or an oblivious query to open or relay.
     Query,
 }
 
 pub(crate) struct Scheduler {
     handshakes: Lane,
+    initials: Lane,
     queries: Lane,
     max_lag_micros: AtomicU64,
     /// Tells the refilling task that a budget is running out.
@@ -74,6 +77,7 @@ impl Scheduler {
     pub(crate) fn new(max_lag: Duration) -> Self {
         Self {
             handshakes: Lane::new(),
+            initials: Lane::new(),
             queries: Lane::new(),
             max_lag_micros: AtomicU64::new(max_lag.as_micros() as u64),
             needs_refill: Notify::new(),
@@ -159,13 +163,15 @@ impl Scheduler {
             }
             let elapsed = turn.min(max_lag / 2);
             has_waiters = self.queries.refill(queries_per_turn, elapsed, max_lag)
-                | self.handshakes.refill(HANDSHAKES_PER_TURN, elapsed, max_lag);
+                | self.handshakes.refill(HANDSHAKES_PER_TURN, elapsed, max_lag)
+                | self.initials.refill(INITIALS_PER_TURN, elapsed, max_lag);
         }
     }
 
     fn lane(&self, work: Work) -> &Lane {
         match work {
             Work::Handshake => &self.handshakes,
+            Work::Initial => &self.initials,
             Work::Query => &self.queries,
         }
     }
@@ -233,12 +239,14 @@ fn adapt(budget: usize, spent: Duration, aim: Duration) -> usize {
     next.clamp(MIN_QUERIES_PER_TURN, MAX_QUERIES_PER_TURN)
 }
 
-/// A relayed query takes about three turns, which should be well under `max-lag`.
-const TURNS_PER_MAX_LAG: u32 = 10;
+/// A relayed query takes about five turns of two workers, which should be well under `max-lag`.
+const TURNS_PER_MAX_LAG: u32 = 16;
 /// The reserve comes on top of the budget, and is this many times smaller.
 const BUDGET_PER_RESERVE: usize = 8;
 const MAX_SOURCES_WITHOUT_CROWD: usize = 8;
 const HANDSHAKES_PER_TURN: usize = 2;
+/// A hello may take two packets.
+const INITIALS_PER_TURN: usize = 2 * HANDSHAKES_PER_TURN;
 const MIN_QUERIES_PER_TURN: usize = 8;
 const MAX_QUERIES_PER_TURN: usize = 512;
 
