@@ -38,10 +38,6 @@ ci:
 abe-vectors file:
     OBLIQUE_ABE_VECTORS="$(cd {{ quote(invocation_directory()) }} && realpath {{ quote(file) }})" cargo test --test interop-circl -- --nocapture vectors
 
-# Opening and answering one oblivious query, beside X25519 and odoh-rs
-bench-odoh:
-    cargo bench --bench odoh
-
 # Beside the peers, on two cores; see docs/benchmarks.md for the sections
 bench *sections:
     cargo bench --no-run --bench peers
@@ -61,10 +57,10 @@ fuzz seconds="300" *targets:
 # Everything that a release ships, in .build/dist; see docs/install.md for what it needs
 dist:
     rm -rf .build/dist
-    cargo build --locked --release --bins
+    packaging/programs
     packaging/static x86_64
     packaging/static aarch64
-    packaging/dist .build/release .build/dist
+    packaging/dist .build/packaged .build/dist
 
 # A small, statically linked stub for x86_64 or aarch64, in .build/dist
 static machine=arch():

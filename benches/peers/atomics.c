@@ -5,7 +5,6 @@
  * releasing one does, and W otherwise. */
 
 #include "pub_tool_basics.h"
-#include "libvex_guest_amd64.h"
 #include "pub_tool_libcprint.h"
 #include "pub_tool_machine.h"
 #include "pub_tool_threadstate.h"
@@ -47,16 +46,6 @@ static void count(IRSB *out, HWord *uncounted) {
     *uncounted = 0;
 }
 
-/* Valgrind 3.19 lets prctl(PR_GET_AUXV) through, which names a vDSO that it has unmapped. This makes
- * the call fail, and rustix then reads the vector that Valgrind has corrected. */
-static void refuse_get_auxv(IRSB *out) {
-    Int first_argument = offsetof(VexGuestAMD64State, guest_RDI);
-    IRExpr *given = computed(out, IRExpr_Get(first_argument, Ity_I64));
-    IRExpr *is_asked = computed(out, IRExpr_Binop(Iop_CmpEQ64, given, mkIRExpr_HWord(0x41555856)));
-    IRExpr *passed = computed(out, IRExpr_ITE(is_asked, mkIRExpr_HWord(0), given));
-    addStmtToIRSB(out, IRStmt_Put(first_argument, passed));
-}
-
 /* Valgrind has turned every atomic instruction into a compare-and-swap. */
 static IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayout *layout,
                         const VexGuestExtents *extents, const VexArchInfo *arch, IRType guest,
@@ -82,8 +71,6 @@ static IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayo
         }
     }
     count(out, &uncounted);
-    if (in->jumpkind == Ijk_Sys_syscall)
-        refuse_get_auxv(out);
     return out;
 }
 

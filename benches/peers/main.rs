@@ -6,6 +6,7 @@ mod echo;
 mod floor;
 mod front;
 mod generator;
+mod instructions;
 mod keys;
 mod latency;
 mod load;
@@ -19,6 +20,7 @@ mod sharing;
 mod stub;
 mod table;
 mod token;
+mod valgrind;
 mod workers;
 
 use oblique_testkit::scorecard::{
@@ -47,6 +49,7 @@ fn main() -> std::process::ExitCode {
         ("serving", serving::run),
         ("scale", scale::run),
         ("floor", floor::run),
+        ("instructions", instructions::run),
         ("sockets", scale::sockets),
         ("workers", workers::on_both_cores),
         ("workers-one-core", workers::on_one_core),

@@ -7,56 +7,40 @@ use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
+use std::process::Command;
 
-use oblique_testkit::{Daemon, Process, Site, free_address, program, project, sleep_ms, stdout};
+use oblique_testkit::{Site, project, sleep_ms, stdout};
 
 use crate::Scorecard;
-use crate::load::{Load, caching_target, cost, lane, write_names};
-use crate::workers::{RELAYED, WORK, with_workers};
+use crate::load::Load;
+use crate::valgrind::Watched;
 
 pub(crate) fn run(card: &mut Scorecard) {
     let site = Site::default();
     build_tool(&site);
-    write_names(&site, 100);
-    let (plain, udp) = (free_address(), free_address());
-    let upstream = site.target(&format!("dns.listen = '{plain}'\nservice.workers = 1"));
-    let settings = with_workers(WORKERS);
-    let mut target = caching_target(&site, plain, &format!("{settings}\ndns.listen = '{udp}'"));
-    let mut proxy = site.proxy(&[upstream.address], &settings);
-    restart_under_tool(&site, &mut target, "oblique-target");
-    restart_under_tool(&site, &mut proxy, "oblique-proxy");
-
-    let sources: Vec<_> = (1..=32).map(|host| format!("127.0.1.{host}")).collect();
-    let clients = format!("-c 32 -a {}", sources.join(","));
-    let cached = |mode| format!("{} {clients}", lane(mode, target.dot, target.address));
-    let loads = [
-        format!("-s {udp} {clients}"),
-        cached("dot"),
-        cached("doh"),
-        cached("doq"),
-        cached("doh3"),
-        // These come from one source, as from one proxy.
-        format!("-m odoh --presealed -s {} -c {WORKERS}", target.address),
-        format!("-m odoh --presealed -s {} --proxy {} {clients}", upstream.url(""), proxy.url("")),
-    ];
+    let watched = Watched::start(&site, WORKERS, |daemon| {
+        let mut command = Command::new(site.path("atomics"));
+        command.env("VALGRIND_LAUNCHER", "valgrind");
+        // Valgrind would otherwise load the allocator that belongs to its default tool.
+        command.args(["--tool=none", "-q", "--fair-sched=yes"]);
+        command.arg(format!("--log-file={}", daemon.config.with_extension("atomics").display()));
+        command
+    });
     println!(
         "        | Work | Atomic writes | Shared | Locks taken | Shared | Under shared locks \
          | Busiest cache line | Projection for {CORES} cores |"
     );
-    for (title, load) in WORK.into_iter().zip(loads) {
-        let daemon = if title == RELAYED { &proxy } else { &target };
-        // This fills the cache, and has Valgrind translate the code.
-        cost(&site, daemon, &format!("{load} -t 20s -q 32 --queries 400"));
+    watched.each_work(&site, |title, daemon, load| {
         let log = daemon.config.with_extension("atomics");
         let length = || log.metadata().unwrap().len();
-        let load = Load::Oblique(format!("{load} -t 20s -q 128"));
+        let load = Load::Oblique(format!("{load} -q 128"));
         let ((start, end), queries) = load.watch(&site, |milliseconds| {
             let start = length();
             sleep_ms(milliseconds);
             (start, length())
         });
         Tally::read(&log, start, end).report(card, title, queries);
-    }
+    });
 }
 
 fn build_tool(site: &Site) {
@@ -67,18 +51,6 @@ fn build_tool(site: &Site) {
          -nostdlib -u _start -Wl,-Ttext-segment={address} -o atomics '{}' {flags}",
         project().join("benches/peers/atomics.c").display()
     )));
-}
-
-fn restart_under_tool(site: &Site, daemon: &mut Daemon, name: &str) {
-    daemon.kill();
-    let log = daemon.config.with_extension("atomics");
-    let mut command = std::process::Command::new(site.path("atomics"));
-    command.env("VALGRIND_LAUNCHER", "valgrind");
-    // Valgrind would otherwise load the allocator that belongs to its default tool.
-    command.args(["--tool=none", "-q", "--fair-sched=yes"]);
-    command.arg(format!("--log-file={}", log.display())).arg(program(name).get_program());
-    command.env("XDG_STATE_HOME", site.path(name)).arg("--config").arg(&daemon.config);
-    daemon.process = Process::listening(&mut command, &site.path("tool.log"), daemon.metrics);
 }
 
 /// What the workers did in one stretch of the log.

@@ -215,8 +215,8 @@ const ONE_EACH: &str = "--queries-per-connection 1";
 const NEWCOMERS: Crowd = Crowd { clients: 4000, depths: [8, 16, 32], light_rate: 20, share: SHARE };
 const REGULARS: Crowd =
     Crowd { clients: 32, depths: [64, 128, 256], light_rate: 100, share: SHARE };
-/// Each of these clients is a source of its own.
-const MANY: Crowd = Crowd { clients: 100, light_rate: 20, ..REGULARS };
+/// Each of these clients is a source of its own, so an equal share may be only 20 a second.
+const MANY: Crowd = Crowd { clients: 100, light_rate: 10, ..REGULARS };
 const SPREAD: Crowd = Crowd { clients: 4000, ..REGULARS };
 /// With more of a core than this, the generator could not offer three times as much of most work.
 const SHARE: f64 = 0.2;

@@ -1,12 +1,13 @@
 //! Where a client asks us to go.
 
 use std::borrow::Cow;
+use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use http::uri::PathAndQuery;
 use http::{StatusCode, Uri};
 use oblique_upstream::{Scheme, ServerUrl};
-use percent_encoding::percent_decode_str;
+use percent_encoding::percent_decode;
 use serde::{Deserialize, Deserializer};
 
 use crate::response::Refusal;
@@ -19,7 +20,7 @@ pub(crate) struct Destination {
 }
 
 /// A target's `HOST[:PORT]`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Authority(pub(crate) ServerUrl);
 
 impl Destination {
@@ -28,9 +29,10 @@ impl Destination {
         if !PATHS.contains(&uri.path()) {
             return Err(Refusal::malformed(StatusCode::NOT_FOUND, "the proxy is at /proxy"));
         }
-        let authority = only_value(uri, "targethost")?.parse();
+        let [host, path] = only_values(uri, ["targethost", "targetpath"]);
+        let authority = host?.parse();
         let authority = authority.map_err(|_| bad("targethost is not HOST[:PORT]".into()))?;
-        let path = only_value(uri, "targetpath")?;
+        let path = path?;
         let path = if path.starts_with('/') { path } else { format!("/{path}").into() };
         let is_plain = path.len() <= MAX_PATH
             && path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#');
@@ -52,21 +54,32 @@ impl FromStr for Authority {
     }
 }
 
+/// Each query looks its target up, and the URL's other parts never differ.
+impl Hash for Authority {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.0.host, self.0.port).hash(state);
+    }
+}
+
 impl<'de> Deserialize<'de> for Authority {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         oblique_service::config::parsed(deserializer)
     }
 }
 
-fn only_value<'a>(uri: &'a Uri, name: &str) -> Result<Cow<'a, str>, Refusal> {
-    let pairs = uri.query().unwrap_or_default().split('&');
-    let mut values = pairs.filter_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
-    match (values.next(), values.next()) {
-        (Some(value), None) if !value.is_empty() => {
-            Ok(percent_decode_str(value).decode_utf8_lossy())
+fn only_values<'a>(uri: &'a Uri, names: [&str; 2]) -> [Result<Cow<'a, str>, Refusal>; 2] {
+    let mut found = names.map(|name| (name, &[][..], 0));
+    for pair in uri.query().unwrap_or_default().as_bytes().split(|byte| *byte == b'&') {
+        for (name, value, count) in &mut found {
+            if let Some([b'=', rest @ ..]) = pair.strip_prefix(name.as_bytes()) {
+                (*value, *count) = (rest, *count + 1);
+            }
         }
-        _ => Err(bad(format!("give {name} once"))),
     }
+    found.map(|(name, value, count)| match (value, count) {
+        ([_, ..], 1) => Ok(percent_decode(value).decode_utf8_lossy()),
+        _ => Err(bad(format!("give {name} once"))),
+    })
 }
 
 fn bad(reason: String) -> Refusal {

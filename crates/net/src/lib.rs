@@ -6,6 +6,7 @@
 
 mod bucket;
 mod framing;
+mod gathered;
 pub mod http3;
 pub mod media;
 mod networks;
@@ -17,6 +18,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use bucket::Bucket;
 pub use framing::{append, next_frame, split_frames, write_frame};
+pub use gathered::Gathered;
 pub use networks::{Networks, NotANetwork, is_private, is_public, parse_network};
 pub use requester::Requester;
 pub use task::{within, yield_task};

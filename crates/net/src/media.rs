@@ -9,8 +9,12 @@ pub const DNS: &str = "application/dns-message";
 /// Returns whether the `Content-Type` is `wanted`, in any case and with any parameters.
 pub fn is(headers: &HeaderMap, wanted: &str) -> bool {
     headers.get(CONTENT_TYPE).is_some_and(|value| {
-        let bare = value.as_bytes().split(|byte| *byte == b';').next().unwrap_or_default();
-        bare.trim_ascii().eq_ignore_ascii_case(wanted.as_bytes())
+        let parts = value.as_bytes().trim_ascii_start().split_at_checked(wanted.len());
+        parts.is_some_and(|(bare, rest)| {
+            // Each query is asked this several times, and comparing exactly is far quicker.
+            matches!(rest.trim_ascii_start(), [] | [b';', ..])
+                && (bare == wanted.as_bytes() || bare.eq_ignore_ascii_case(wanted.as_bytes()))
+        })
     })
 }
 

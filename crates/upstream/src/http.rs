@@ -1,6 +1,7 @@
 //! One HTTP connection of any version, for requests whose bodies fit in memory.
 
 use std::future::poll_fn;
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
@@ -11,7 +12,7 @@ use http::{HeaderValue, Request, Response, Uri};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
-use oblique_net::{MAX_HEADERS, Stream, http3};
+use oblique_net::{Gathered, MAX_HEADERS, Stream, http3};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -90,6 +91,7 @@ impl HttpConnection {
     }
 
     async fn http2(stream: Box<dyn Stream>) -> Result<Self, Error> {
+        let stream = Gathered::new(stream);
         let handshake = h2::client::Builder::new()
             .enable_push(false)
             .max_header_list_size(MAX_HEADERS)
@@ -97,9 +99,14 @@ impl HttpConnection {
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_concurrent_reset_streams(MAX_STREAMS)
-            .handshake(stream);
-        let (sender, mut driver) = handshake.await?;
-        let pings = Mutex::new(driver.ping_pong());
+            .handshake(stream.clone());
+        let (sender, mut connection) = handshake.await?;
+        let pings = Mutex::new(connection.ping_pong());
+        let driver = poll_fn(move |cx| {
+            let has_ended = connection.poll_unpin(cx).is_ready();
+            let has_failed = matches!(stream.poll_send(cx), Poll::Ready(Err(_)));
+            if has_ended || has_failed { Poll::Ready(()) } else { Poll::Pending }
+        });
         Ok(Self::driven_by(Sender::Http2(sender, pings), driver))
     }
 

@@ -8,9 +8,11 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::eventually;
 
-/// One of Oblique's programs, from the build that is running.
+/// One of Oblique's programs, from the build that is running or from `$OBLIQUE_PROGRAMS`.
 pub fn program(name: &str) -> Command {
-    Command::new(std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name))
+    let beside_us = || std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
+    let folder = std::env::var_os("OBLIQUE_PROGRAMS").map(|folder| crate::project().join(folder));
+    Command::new(folder.unwrap_or_else(beside_us).join(name))
 }
 
 /// Runs a command to its end: the exit status, stdout and stderr.

@@ -82,13 +82,17 @@ impl Listener {
         let mut senders = [RecvMeta::default(); BATCH];
         let mut slots = space.chunks_mut(SLOT);
         let mut slots = [(); BATCH].map(|()| IoSliceMut::new(slots.next().unwrap_or_default()));
-        let receive = || self.state.recv((&self.socket).into(), &mut slots, &mut senders);
-        let count = match self.socket.try_io(Interest::READABLE, receive) {
-            Ok(count) => count,
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return None,
-            // This is about an earlier reply, such as ICMP from a client that has left.
-            Err(_) => 0,
+        let mut count = 0;
+        let receive = || {
+            count = self.state.recv((&self.socket).into(), &mut slots, &mut senders)?;
+            // A batch that is not full has emptied the socket, so no call need find that out.
+            if count < BATCH { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
         };
+        // Any other error is about an earlier reply, such as ICMP from a client that has left.
+        let outcome = self.socket.try_io(Interest::READABLE, receive);
+        if count == 0 && outcome.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+            return None;
+        }
         let settings = self.frontend.settings.load();
         let now = Instant::now();
         for (slot, sender) in slots.iter().zip(&senders).take(count) {
@@ -231,7 +235,8 @@ fn truncated(question: &Question) -> Answer {
     answer
 }
 
-const BATCH: usize = 32;
+/// It is 32 on Linux, and 1 on a Mac.
+const BATCH: usize = quinn::udp::BATCH_SIZE;
 /// A client that asks again as soon as it is refused never lets the socket run dry. This leaves
 /// about half of the processor for the queries that were accepted.
 const MAX_TURN: Duration = Duration::from_millis(2);

@@ -103,7 +103,8 @@ pub(super) fn advertise_http3(headers: &mut HeaderMap, port: Option<u16>) {
 fn cache_control(max_age: Option<u64>) -> HeaderValue {
     const NO_STORE: HeaderValue = HeaderValue::from_static("no-store");
     let Some(seconds) = max_age else { return NO_STORE };
-    let mut value = HeaderValue::try_from(format!("max-age={seconds}")).unwrap_or(NO_STORE);
+    let text = ["max-age=", itoa::Buffer::new().format(seconds)].concat();
+    let mut value = HeaderValue::from_maybe_shared(Bytes::from(text)).unwrap_or(NO_STORE);
     // The number differs from answer to answer. This keeps it out of HTTP/2's header table, which
     // it would only fill on every connection.
     value.set_sensitive(true);

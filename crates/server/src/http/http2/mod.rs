@@ -1,7 +1,6 @@
 //! HTTP/2 connections.
 
 mod exchange;
-mod transport;
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -13,7 +12,7 @@ use futures_util::TryFutureExt;
 use h2::server::{self, Builder};
 use h2::{Reason, RecvStream};
 use http::Request;
-use oblique_net::{MAX_HEADERS, Stream, yield_task};
+use oblique_net::{Gathered, MAX_HEADERS, Stream, yield_task};
 use tokio::time::Instant;
 
 use super::HttpService;
@@ -21,7 +20,6 @@ use super::messages::head_size;
 use crate::connection::{MemoryBudget, Phase, Session, StreamEnd, Streams};
 use crate::metrics::{CloseReason, SetupFailure};
 use exchange::{Exchange, ReplyBody};
-use transport::Transport;
 
 pub(crate) async fn serve<H: HttpService>(
     stream: impl Stream,
@@ -30,11 +28,11 @@ pub(crate) async fn serve<H: HttpService>(
     http3_port: Option<u16>,
 ) {
     let budget = MemoryBudget::new(session.limits());
-    let transport = Transport::new(stream);
-    let Some(http) = Box::pin(handshake(&transport, session)).await else { return };
+    let transport = Gathered::new(stream);
+    let Some(http) = Box::pin(handshake(transport.clone(), session)).await else { return };
     let mut connection = Connection {
         http,
-        transport: &transport,
+        transport,
         max_streams: session.limits().max_streams,
         session,
         budget: &budget,
@@ -52,14 +50,14 @@ pub(crate) async fn serve<H: HttpService>(
     .await;
 }
 
-type Http<'a, S> = server::Connection<&'a Transport<S>, ReplyBody<'a>>;
+type Http<'a, S> = server::Connection<Gathered<S>, ReplyBody<'a>>;
 
 /// `Break` means that the connection has ended.
 type Flow<T = ()> = ControlFlow<(), T>;
 
 struct Connection<'a, S, A, F> {
     http: Box<Http<'a, S>>,
-    transport: &'a Transport<S>,
+    transport: Gathered<S>,
     session: &'a mut Session,
     budget: &'a MemoryBudget,
     answer: A,
@@ -190,7 +188,7 @@ where
 }
 
 async fn handshake<'a, S: Stream>(
-    transport: &'a Transport<S>,
+    transport: Gathered<S>,
     session: &mut Session,
 ) -> Option<Box<Http<'a, S>>> {
     let limits = session.limits();

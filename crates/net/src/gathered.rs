@@ -2,29 +2,39 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use oblique_net::Stream;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use crate::Stream;
+
 /// The library flushes after every few frames, and each flush would cost a TLS record and a system
-/// call. So it is given a reference to this, whose flush does nothing, and the connection's task
+/// call. So it is given a clone of this, whose flush does nothing, and the connection's task
 /// calls [`poll_send`](Self::poll_send) at the end of its turn.
-pub(super) struct Transport<S>(Mutex<State<S>>);
+pub struct Gathered<S>(Arc<Mutex<State<S>>>);
 
 struct State<S> {
     stream: S,
     unsent: Vec<u8>,
-    has_client_left: bool,
+    has_peer_left: bool,
 }
 
-impl<S: Stream> Transport<S> {
-    pub(super) fn new(stream: S) -> Self {
-        Self(Mutex::new(State { stream, unsent: Vec::new(), has_client_left: false }))
+impl<S> Clone for Gathered<S> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<S: Stream> Gathered<S> {
+    /// Wraps `stream`.
+    pub fn new(stream: S) -> Self {
+        Self(Mutex::new(State { stream, unsent: Vec::new(), has_peer_left: false }).into())
     }
 
-    pub(super) fn poll_send(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    /// Writes what has been gathered.
+    pub fn poll_send(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.0.lock().poll_send(cx)
     }
 }
@@ -44,7 +54,7 @@ impl<S: Stream> State<S> {
     }
 }
 
-impl<S: Stream> AsyncRead for &Transport<S> {
+impl<S: Stream> AsyncRead for Gathered<S> {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -53,12 +63,12 @@ impl<S: Stream> AsyncRead for &Transport<S> {
         let state = &mut *self.0.lock();
         let before = buffer.filled().len();
         ready!(Pin::new(&mut state.stream).poll_read(cx, buffer))?;
-        state.has_client_left = buffer.filled().len() == before;
+        state.has_peer_left = buffer.filled().len() == before;
         Poll::Ready(Ok(()))
     }
 }
 
-impl<S: Stream> AsyncWrite for &Transport<S> {
+impl<S: Stream> AsyncWrite for Gathered<S> {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -69,6 +79,10 @@ impl<S: Stream> AsyncWrite for &Transport<S> {
             ready!(state.poll_send(cx))?;
         }
         let taken = bytes.len().min(MAX_UNSENT - state.unsent.len());
+        // A turn that writes twice will write more, and each doubling would copy all of it.
+        if !state.unsent.is_empty() {
+            state.unsent.reserve_exact(MAX_UNSENT - state.unsent.len());
+        }
         state.unsent.extend_from_slice(&bytes[..taken]);
         Poll::Ready(Ok(taken))
     }
@@ -80,8 +94,8 @@ impl<S: Stream> AsyncWrite for &Transport<S> {
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let state = &mut *self.0.lock();
         ready!(state.poll_send(cx))?;
-        // A closing alert to a client that has left would only earn a reset.
-        if state.has_client_left {
+        // A closing alert to a peer that has left would only earn a reset.
+        if state.has_peer_left {
             return Poll::Ready(Ok(()));
         }
         Pin::new(&mut state.stream).poll_shutdown(cx)
