@@ -14,7 +14,7 @@ mod query;
 use std::process::ExitCode;
 
 use clap::Parser;
-use oblique_daemon::{Daemon, run};
+use oblique_daemon::run;
 use oblique_service::finish;
 
 pub use providers::Providers;
@@ -60,15 +60,20 @@ pub fn toolbox() -> ExitCode {
         Command::Doctor(args) => oblique_client::doctor(&args),
         Command::Manuals(args) => manuals::run(&args),
         Command::Keys(args) => keys::run(&args),
-        Command::Client(args) => run(&args),
+        Command::Client(args) => args.run(),
         Command::Proxy(args) => run(&args),
         Command::Target(args) => run(&args),
     })
 }
 
-/// Runs a daemon.
-pub fn daemon<D: Daemon + Parser>() -> ExitCode {
-    finish(run(&D::parse()))
+/// Runs the proxy. A generic function would be compiled again in each program that calls it.
+pub fn proxy() -> ExitCode {
+    finish(run(&oblique_proxy::Args::<Providers>::parse()))
+}
+
+/// Runs the target.
+pub fn target() -> ExitCode {
+    finish(run(&oblique_target::Args::<Providers>::parse()))
 }
 
 /// Runs the load tester.

@@ -51,10 +51,11 @@ jobs:
         if: github.ref_type == 'tag'
         run: |
           apt-get install -y gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user-static
+          rustup component add llvm-tools
           rustup target add aarch64-unknown-linux-gnu
           export PATH="$PWD/.build/tools/python/bin:$PATH:$PWD/.build/tools/conda/bin"
           just dist
-          test "v$(.build/release/oblique --version | cut -d' ' -f2)" = "$GITHUB_REF_NAME"
+          test "v$(.build/packaged/oblique --version | cut -d' ' -f2)" = "$GITHUB_REF_NAME"
           just artefacts .build/dist
       - uses: actions/upload-artifact@v4
         if: github.ref_type == 'tag'

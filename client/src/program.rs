@@ -29,6 +29,13 @@ enum Tool {
     Doctor(Box<DoctorArgs>),
 }
 
+impl Args {
+    /// Runs the stub. The toolbox calls this too, so that the daemon is compiled only once.
+    pub fn run(&self) -> Result<(), Failure> {
+        oblique_daemon::run(self)
+    }
+}
+
 impl Program {
     /// Runs the daemon, or the command that was given in its place.
     pub fn run(&self) -> Result<(), Failure> {
@@ -36,7 +43,7 @@ impl Program {
             Some(Tool::Setup(args)) => setup(args),
             Some(Tool::Ctl(args)) => ctl::run(args),
             Some(Tool::Doctor(args)) => doctor(args),
-            None => self.check_config().and_then(|()| oblique_daemon::run(&self.daemon)),
+            None => self.check_config().and_then(|()| self.daemon.run()),
         }
     }
 

@@ -1,5 +1,5 @@
 //! The proxy.
 
 fn main() -> std::process::ExitCode {
-    oblique::daemon::<oblique_proxy::Args<oblique::Providers>>()
+    oblique::proxy()
 }
