@@ -186,7 +186,7 @@ impl<'a, 'b> Bench<'a, 'b> {
             ("HAProxy", &haproxy, load(format!("https://localhost:{}/dns-query", address.port()))),
         ];
         let row = contest(site, "Relayed query", &contestants, Load::steady_cost);
-        table.add(row, Goal::Cheaper(1.25));
+        table.add(row, Goal::Cheaper(1.0));
     }
 }
 

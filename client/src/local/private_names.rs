@@ -87,7 +87,8 @@ fn reversed_network(name: &Name) -> Option<u64> {
 fn is_top_level(name: &Name) -> bool {
     let label = name.first_label();
     // Some top-level domains are listed only with a wildcard, so a name below is what is looked up.
-    let is_public = psl::suffix(&[b"a.", label].concat()).is_some_and(|suffix| suffix.is_known());
+    let is_public =
+        psl2::compat::suffix(&[b"a.", label].concat()).is_some_and(|suffix| suffix.is_known());
     // A few countries, such as `za`, are listed only by their second levels.
     is_public || label.len() == 2 || matches!(label, b"test" | b"example")
 }

@@ -78,7 +78,10 @@ fn traits_of(endpoint: &Endpoint, declared: &[OperatorTable]) -> Vec<Trait> {
         Host::Name(name) if name == "localhost" => {
             traits.push(Trait::Network(network_of(Ipv4Addr::LOCALHOST.into())));
         }
-        Host::Name(name) => traits.push(named(psl::domain_str(name).unwrap_or(name))),
+        Host::Name(name) => {
+            let domain = psl2::lookup(name).and_then(|found| found.registrable_domain());
+            traits.push(named(domain.unwrap_or(name)));
+        }
         Host::Address(address) => traits.push(Trait::Network(network_of(*address))),
     }
     if let Some(address) = endpoint.known_address() {
