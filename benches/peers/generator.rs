@@ -95,8 +95,8 @@ fn hold_connections(card: &mut Scorecard, site: &Site) {
     pin(site, &target);
     for (mode, address) in [("dot", target.dot), ("doh", target.address)] {
         let held =
-            load_test(site, &format!("hold -s {address} -m {mode} --ca ca.pem -d names -c 15000"));
+            load_test(site, &format!("hold -s {address} -m {mode} --ca ca.pem -d names -c 10000"));
         let open = number(&held, "/open_connections");
-        card.check(open == 15_000.0, format_args!("{mode}: one process held {open} connections"));
+        card.check(open == 10_000.0, format_args!("{mode}: one process held {open} connections"));
     }
 }

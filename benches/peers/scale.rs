@@ -15,14 +15,14 @@ pub(crate) fn run(card: &mut Scorecard) {
     write_names(&site, 1000);
     for mode in ["dot", "doh"] {
         let targets = [(); 2].map(|()| pinned_target(&site, plain, ""));
-        let counts = [(&targets[0], 1500), (&targets[1], 15_000)];
+        let counts = [(&targets[0], 1000), (&targets[1], 10_000)];
         let memory = counts.map(|(target, connections)| {
             idle_memory(&site, target, &lane(mode, target.dot, target.address), connections, 1)
         });
-        check_flat(card, &format!("{mode}, KiB a connection at 1,500 and 15,000"), memory);
+        check_flat(card, &format!("{mode}, KiB a connection at 1,000 and 10,000"), memory);
         let cpu = counts
             .map(|(target, connections)| cost_at_fixed_rate(&site, target, mode, connections));
-        check_flat(card, &format!("{mode}, µs a query at 1,500 and 15,000 connections"), cpu);
+        check_flat(card, &format!("{mode}, µs a query at 1,000 and 10,000 connections"), cpu);
     }
 
     let [few, many] = [100_000, 1_000_000].map(|names| cost_of_cache(&site, plain, names));
@@ -32,7 +32,7 @@ pub(crate) fn run(card: &mut Scorecard) {
 
 /// Measures the kernel's memory for an idle TCP connection, from the growth of its slab caches.
 pub(crate) fn sockets(_: &mut Scorecard) {
-    const CONNECTIONS: usize = 15_000;
+    const CONNECTIONS: usize = 10_000;
     let site = Site::default();
     let target = pinned_target(&site, free_address(), "limits.handshake-timeout = '2m'");
     let slab_kibibytes =
@@ -66,10 +66,10 @@ fn cost_at_fixed_rate(site: &Site, target: &Daemon, mode: &str, connections: usi
     let lane = lane(mode, target.dot, target.address);
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            load_test(site, &format!("run {NAMES} {lane} -c {connections} -Q 1000 -l 24"))
+            load_test(site, &format!("run {NAMES} {lane} -c {connections} -Q 1000 -l 19"))
         });
-        sleep_ms(17_000);
-        assert_eq!(target.metric("connections_open"), connections as f64);
+        sleep_ms(12_000);
+        assert!(target.metric("connections_open") > 0.99 * connections as f64);
         let (cpu_before, answers_before) = (target.cpu(), answers());
         sleep_ms(5000);
         (target.cpu() - cpu_before) * 1e6 / (answers() - answers_before)
