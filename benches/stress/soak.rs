@@ -11,10 +11,12 @@ pub(crate) fn run(card: &mut Scorecard) {
     let (site, plain) = (Site::default(), free_address());
     let _upstream = site.target(&format!("dns.listen = '{plain}'"));
     let ech = "ech.public-name = 'proxy.test'\nech.rotate-every = '10s'\nech.overlap = '30s'";
+    // A fifth of the names are new, so a larger cache would grow to the end, and hide a leak.
     let target = format!(
-        "resolver.zones =\nresolver.forward = '{plain}'\nodoh.rotate-every = '20s'\nodoh.overlap = '60s'\n{ech}"
+        "cache.size = '4MiB'\nresolver.zones =\nresolver.forward = '{plain}'\nodoh.rotate-every = '20s'\nodoh.overlap = '60s'\n{ech}"
     );
-    let daemons = site.chain([&target, &format!("state-dir = 'proxy'\n{ech}"), ""]);
+    let daemons =
+        site.chain([&target, &format!("state-dir = 'proxy'\n{ech}"), "cache.size = '1MiB'"]);
     let [target, proxy, stub] = &daemons;
     let loads = [
         format!(
