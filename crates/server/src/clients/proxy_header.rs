@@ -19,15 +19,16 @@ pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Option<Ip
             Err(_) => return Err(ErrorKind::InvalidData.into()),
         }
         // Version 2 gives its length after 14 bytes. Version 1 ends with its line.
-        let missing = match (header[0], &header[14..]) {
-            (b'\r', &[high, low]) => usize::from(u16::from_be_bytes([high, low])),
-            _ => 1,
+        let length = header.len();
+        let wanted = match (header[0], &header[14..]) {
+            (b'\r', &[high, low, ..]) => FIXED + usize::from(u16::from_be_bytes([high, low])),
+            _ => length + 1,
         };
-        if missing > MAX_LENGTH {
+        // A header may state a length that is too short for its own addresses.
+        if wanted <= length || wanted > FIXED + MAX_LENGTH {
             return Err(ErrorKind::InvalidData.into());
         }
-        let length = header.len();
-        header.resize(length + missing, 0);
+        header.resize(wanted, 0);
         stream.read_exact(&mut header[length..]).await?;
     }
 }
@@ -48,6 +49,8 @@ fn parse(bytes: &[u8]) -> Result<(Option<IpAddr>, usize), Error> {
 }
 
 const SHORTEST: usize = "PROXY UNKNOWN\r\n".len();
+/// The part of version 2 that its length leaves out.
+const FIXED: usize = 16;
 const MAX_LENGTH: usize = 4096;
 
 #[cfg(test)]
@@ -79,6 +82,16 @@ mod tests {
                 assert!(read(&mut &bytes[..cut]).now_or_never().unwrap().is_err());
                 assert_eq!(split(&bytes[..cut]), (None, &bytes[..cut]));
             }
+        }
+    }
+
+    #[test]
+    fn a_header_too_short_for_its_addresses_is_refused() {
+        for (command, length) in [(0x20, 0), (PROXY, 0), (PROXY, 35)] {
+            let bytes = [&SIGNATURE[..], &[command, 0x21, 0, length], &[1; 100]].concat();
+            let error = read(&mut &bytes[..]).now_or_never().unwrap().unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::InvalidData);
+            assert_eq!(split(&bytes), (None, &bytes[..]));
         }
     }
 
